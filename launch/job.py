@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from qg_jax import config, main
+from qg_jax import commands, config, main
 from qg_jax.errors import UserError
 
 
@@ -28,10 +28,12 @@ class Job(NamedTuple):
     def checked(cls, arguments: Sequence[str]) -> "Job":
         """Finds a wrong flag or key now, and not after a wait in a queue."""
         flags, overrides = main.parse(arguments)
-        if flags.command not in ("train", "evaluate"):
-            raise UserError(f"Only train and evaluate can be launched, not {flags.command}.")
+        if flags.command not in ("train", "evaluate", "sweep"):
+            raise UserError(f"Only train, evaluate and sweep can be launched, not {flags.command}.")
         if (flags.coordinator, flags.num_processes, flags.process_id) != (None, None, None):
             raise UserError("The launcher sets --coordinator, --num_processes and --process_id.")
+        if flags.command == "sweep":
+            return cls(commands.plan_sweep(flags, overrides)[0], list(arguments), flags.config)
         if flags.config is None and flags.model is None:
             raise UserError("Give the job a --config, such as --config=sta_rl.")
         if flags.config is None:

@@ -89,6 +89,8 @@ def locate(spec: str) -> tuple[Path, str]:
 
 def _parse(text: str, kind: type) -> Any:
     """Text that does not parse stays text, for the settings to refuse by name."""
+    if kind is bool:
+        return {"true": True, "false": False}.get(text.lower(), text)
     try:
         return kind(text)
     except ValueError:

@@ -40,6 +40,12 @@ def staged(target: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def check_output(path: Path | None) -> None:
+    """For before the work that `--output` is to hold."""
+    if path is not None and (path.is_dir() or not path.absolute().parent.is_dir()):
+        raise UserError(f"--output must name a file in a folder that exists, not {path}.")
+
+
 def discard(folder: Path) -> None:
     """Deletes a folder so that a crash cannot leave half of it under its name."""
     shutil.rmtree(folder.rename(_scratch_for(folder).with_suffix(".outdated")))
@@ -89,14 +95,17 @@ def read_json(path: Path) -> Any:
 
 
 def read_versioned(path: Path, version: int) -> dict[str, Any]:
-    """Reads the JSON object that heads one of our formats, less its `format_version`."""
+    """Reads the JSON object that heads one of our formats, less its `format_version`.
+
+    `version` is the newest. Each so far only added to the one before, so all read alike.
+    """
     content = read_json(path)
     if not isinstance(content, dict) or "format_version" not in content:
         raise UserError(f"{path} was not written by qg_jax: it has no format_version.")
     found = content.pop("format_version")
-    if found != version:
+    if found not in range(1, version + 1):
         raise UserError(
-            f"{path} has format version {found}, and this release reads version {version}. "
+            f"{path} has format version {found}, and this release reads up to {version}. "
             "Upgrade qg_jax."
         )
     return content

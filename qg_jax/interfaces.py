@@ -3,6 +3,7 @@
 Shapes name these axes: `batch` for examples, and `slot` for an example's beams or samples.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -20,9 +21,31 @@ class Batch(NamedTuple):
     capitals: Int[Array, "batch source"]
     pos: Int[Array, "batch source"]
     ner: Int[Array, "batch source"]
-    answer: Int[Array, "batch answer"]
-    graph: jraph.GraphsTuple  # One padded graph for each example, stacked.
+    answer: Int[Array, "batch answer"]  # Of width 0 for a model that reads none.
+    graph: jraph.GraphsTuple | None  # One padded graph for each example, stacked.
     target: Int[Array, "batch time"]  # The question, END, then PAD.
+    contextual: Any = None  # What the model's ContextReader made of the words.
+
+
+Wording = tuple[Sequence[str], Sequence[str]]  # A source and its answer, as they were written.
+
+
+class ContextReader(Protocol):
+    """The host's side of a pretrained contextual embedding."""
+
+    def room(self, wording: Wording) -> int:
+        """The positions that an example needs on the source axis, if more than its words."""
+
+    def inputs(self, rows: Sequence[Wording], source: int, answer: int) -> Any:
+        """Arrays for a batch whose axes are padded to `source` and `answer`."""
+
+
+class Needs(NamedTuple):
+    """What a model's batches must hold."""
+
+    answer: bool = True
+    graph: bool = True
+    context: ContextReader | None = None
 
 
 class Readout(NamedTuple):
@@ -52,6 +75,7 @@ class Flops(NamedTuple):
     encoder: float
     decoder_step: float  # Without the output layer.
     output_layer: float  # For one token.
+    frozen_encoder: float = 0  # Pretrained layers that take no gradient.
 
 
 class Seq2Seq(Protocol):
@@ -72,7 +96,11 @@ class Seq2Seq(Protocol):
 
     def output_layer(self) -> OutputLayer: ...
 
-    def flops(self, source_words: int, answer_words: int) -> Flops: ...
+    def links(self, batch: Batch) -> Float[Array, "batch source source"] | None:
+        """For display: the weight that each word gives to each other in the passage graph."""
+
+    def flops(self, source_words: int, answer_words: int, room: int = 0) -> Flops:
+        """`room` is the ContextReader's, for this example."""
 
 
 class Loss(NamedTuple):

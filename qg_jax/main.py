@@ -1,9 +1,8 @@
-"""The command line. Each command imports its job late, so that mistakes are reported at once."""
+"""The command line: its flags, and its exit statuses."""
 
 import argparse
 import json
 import logging
-import math
 import os
 import sys
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import qg_jax
-from qg_jax import config
+from qg_jax import commands, tables
 from qg_jax.errors import Stopped, TrainingError, UserError
 from qg_jax.runtime import hosts, memory
 
@@ -22,34 +21,65 @@ _COMMANDS = {
     "evaluate": "decode and score the test set with a trained model",
     "score": "score a file of questions against its references",
     "bench": "time training and decoding steps",
+    "sweep": "train every row of a --table; run again, it resumes",
+    "report": "turn the workdirs in PATHS into a page and a table",
+    "sheet": "write a blinded sheet, for people to rate the runs in PATHS",
+    "ratings": "turn the filled sheets in PATHS into means and t-tests",
 }
+_WITH_PATHS = ("report", "sheet", "ratings")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text[:10]) < 10**9:
+        raise argparse.ArgumentTypeError(f"must be a whole number of 1 or more, not {text!r}")
+    return int(text)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
 # Each flag's commands, and its arguments for argparse.
 _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "config": (
-        "train prepare evaluate bench",
+        "train prepare evaluate bench sweep",
         {"help": "a config file, or the name of a shipped one, such as demo or sta_rl"},
     ),
-    "workdir": ("train", {"type": Path, "help": "the run's folder; runs/NAME by default"}),
+    "workdir": ("train sweep", {"type": Path, "help": "the run's folder; runs/NAME by default"}),
     "stop_after_minutes": (
-        "train",
+        "train sweep",
         {"type": float, "metavar": "N", "help": "save and stop after this long"},
     ),
     "profile": ("train", {"action": "store_true", "help": "trace five steps of each stage"}),
     "coordinator": (
-        "train evaluate",
+        "train evaluate sweep",
         {"metavar": "HOST:PORT", "help": "where a job's processes meet; auto detects a cluster"},
     ),
-    "num_processes": ("train evaluate", {"type": int, "metavar": "N", "help": "in the job"}),
-    "process_id": ("train evaluate", {"type": int, "metavar": "I", "help": "this one's, from 0"}),
+    "num_processes": ("train evaluate sweep", {"type": int, "metavar": "N", "help": "in the job"}),
+    "process_id": (
+        "train evaluate sweep",
+        {"type": int, "metavar": "I", "help": "this one's, from 0"},
+    ),
     "model": ("evaluate", {"type": Path, "help": "a model folder or a workdir"}),
-    "output": ("evaluate", {"type": Path, "help": "also write the questions here, as JSON Lines"}),
+    "output": ("evaluate report sheet", {"type": Path, "help": "the file to write"}),
     "input": (
         "score",
         {"type": Path, "help": "rows of question, reference and context; - for standard input"},
     ),
     "tokenized": ("score", {"action": "store_true", "help": "only split the text on spaces"}),
     "synthetic": ("bench", {"action": "store_true", "help": "use random data and vectors"}),
-    "baseline": ("bench", {"type": Path, "help": "another system's figures, to add the ratios"}),
+    "kinds": ("bench", {"type": _names, "metavar": "A,B", "help": "time only these steps"}),
+    "batches": ("bench", {"type": _count, "metavar": "N", "help": "to sample; 8 by default"}),
+    "baseline": (
+        "bench report",
+        {"type": Path, "help": "what to compare with: another system's figures, or a workdir"},
+    ),
+    "table": ("sweep", {"help": f"one of {', '.join(tables.TABLES)}"}),
+    "rows": ("sweep", {"type": _names, "metavar": "A,B", "help": "only these rows"}),
+    "seeds": ("sweep", {"type": _count, "metavar": "N", "help": "runs of each row"}),
+    "dry_run": ("sweep", {"action": "store_true", "help": "only list the runs"}),
+    "samples": ("sheet", {"type": _count, "metavar": "N", "help": "test rows; 50 by default"}),
+    "key": ("ratings", {"type": Path, "help": "the key that was written with the sheet"}),
 }
 
 
@@ -67,7 +97,7 @@ def main(argv: Sequence[str]) -> int:
     try:
         flags, overrides = parse(argv)
         with hosts.joined(hosts.Cluster(flags.coordinator, flags.num_processes, flags.process_id)):
-            result = _dispatch(flags, overrides)
+            result = commands.run(flags, overrides)
         if hosts.is_leader():
             print(json.dumps(result, indent=2))
     except (UserError, TrainingError, OSError) as error:
@@ -99,7 +129,7 @@ def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     """The flags, and the config's overrides."""
     parser = _Parser(
         prog="qg-jax",
-        usage="%(prog)s [COMMAND] [FLAGS] [--config.KEY=VALUE ...]",
+        usage="%(prog)s [COMMAND] [PATHS] [FLAGS] [--config.KEY=VALUE ...]",
         description="Train, test and time question generators.\n\ncommands:\n"
         + "\n".join(f"  {name:<10}{text}" for name, text in _COMMANDS.items()),
         epilog="--config.KEY=VALUE overrides a config key, as in --config.xent.max_steps=500.",
@@ -109,9 +139,10 @@ def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     parser.add_argument(
         "command", nargs="?", default="train", choices=_COMMANDS, help=argparse.SUPPRESS
     )
+    parser.add_argument("paths", nargs="*", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--version", action="version", version=qg_jax.__version__)
-    for name, (commands, options) in _FLAGS.items():
-        text = f"{options['help']} [{', '.join(commands.split())}]"
+    for name, (takers, options) in _FLAGS.items():
+        text = f"{options['help']} [{', '.join(takers.split())}]"
         others = {key: value for key, value in options.items() if key != "help"}
         parser.add_argument(f"--{name}", help=text, default=None, **others)
 
@@ -125,62 +156,16 @@ def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
             overrides[key] = value
         else:
             plain.append(argument)
-    flags = parser.parse_args(plain)
-    for name, (commands, _) in _FLAGS.items():
+    flags = parser.parse_intermixed_args(plain)
+    if flags.paths and flags.command not in _WITH_PATHS:
+        parser.error(f"unrecognized arguments: {' '.join(map(str, flags.paths))}")
+    if not flags.paths and flags.command in _WITH_PATHS:
+        parser.error(f"{flags.command} needs one path or more")
+    for name, (takers, _) in _FLAGS.items():
         given = getattr(flags, name) is not None or (name == "config" and overrides)
-        if given and flags.command not in commands.split():
+        if given and flags.command not in takers.split():
             parser.error(f"{flags.command} does not take --{name}")
     return flags, overrides
-
-
-def _dispatch(flags: argparse.Namespace, overrides: dict[str, str]) -> Any:
-    if flags.command == "score":
-        from qg_jax.jobs.score import score_file
-
-        return score_file(_required(flags, "input"), bool(flags.tokenized))
-    if flags.command == "evaluate":
-        return _evaluate(flags, overrides)
-
-    spec = (flags.config or "sta_rl") if flags.command == "bench" else _required(flags, "config")
-    settings = config.resolve(spec, overrides)
-    if flags.command == "prepare":
-        from qg_jax.jobs.prepare import prepare
-
-        return prepare(settings.data)
-    if flags.command == "bench":
-        from qg_jax.jobs.bench import bench
-
-        return bench(settings, bool(flags.synthetic), flags.baseline)
-
-    minutes = flags.stop_after_minutes
-    if minutes is not None and not 0 < minutes < math.inf:
-        raise UserError(f"--stop_after_minutes must be more than 0, not {minutes}.")
-    from qg_jax.jobs.train import train
-
-    workdir = flags.workdir or _default_workdir(spec, overrides)
-    return train(settings, workdir, minutes, bool(flags.profile))
-
-
-def _evaluate(flags: argparse.Namespace, overrides: dict[str, str]) -> Any:
-    """Without --model, the config's own run is meant; without --config, the model's own config."""
-    settings = config.resolve(flags.config, overrides) if flags.config else None
-    path = flags.model or _default_workdir(_required(flags, "config"), overrides)
-    from qg_jax.jobs.evaluate import evaluate
-    from qg_jax.runtime.export import load_model
-
-    model = load_model(path)
-    return evaluate(model, settings or config.override(model.settings, overrides), flags.output)
-
-
-def _default_workdir(spec: str, overrides: dict[str, str]) -> Path:
-    return Path("runs") / config.run_name(spec, overrides)
-
-
-def _required(flags: argparse.Namespace, name: str) -> Any:
-    if getattr(flags, name) is None:
-        hint = f" The shipped configs: {', '.join(config.shipped())}." if name == "config" else ""
-        raise UserError(f"{flags.command} needs --{name}.{hint} See qg-jax --help.")
-    return getattr(flags, name)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,11 @@ def masked_softmax(scores: Float[Array, "... n"], mask: Bool[Array, "... n"]) ->
     return jax.nn.softmax(jnp.where(mask, scores, IMPOSSIBLE), axis=-1)
 
 
+def layer_norm(x: Float[Array, "... n"], epsilon: float) -> Array:
+    centred = x - x.mean(axis=-1, keepdims=True)
+    return centred * lax.rsqrt((centred * centred).mean(axis=-1, keepdims=True) + epsilon)
+
+
 def row_keys(key: Key[Array, ""], places: Int[Array, "batch"]) -> Key[Array, "batch"]:
     return jax.vmap(jax.random.fold_in, (None, 0))(key, places)
 

@@ -68,12 +68,48 @@ class ModelSettings:
     hops: int = _at_least(3, 1)
     word_dropout: float = _dropout(0.4)
     rnn_dropout: float = _dropout(0.3)
+    features: bool = True
+    alignment: str = _one_of("both", "word", "hidden", "none")
+    graph: str = _one_of("static", "dynamic", "combined")
+    neighbours: int = _at_least(10, 1)
+    graph_net: str = _one_of("biggnn", "forward", "backward", "gcn", "none")
+    bert: str = _one_of("none", "tuned", "frozen", "cached")
+    bert_name: str = _rule("bert-large-uncased", bool, "the name or folder of a BERT model")
+    bert_window: int = _at_least(512, 4)
+    contextual_dropout: float = _dropout(0.4)
+
+    def __post_init__(self) -> None:
+        if self.graph_net == "none" and self.graph != "static":
+            raise UserError(
+                f"model.graph={self.graph} needs a graph network, but model.graph_net is none."
+            )
+
+    @property
+    def aligns_words(self) -> bool:
+        return self.alignment in ("both", "word")
+
+    @property
+    def aligns_states(self) -> bool:
+        return self.alignment in ("both", "hidden")
+
+    @property
+    def reads_answer(self) -> bool:
+        return self.alignment != "none"
+
+    @property
+    def has_network(self) -> bool:
+        return self.bert != "none"
+
+    @property
+    def reads_parse(self) -> bool:
+        return self.graph != "dynamic" and self.graph_net != "none"
 
 
 @dataclass(frozen=True)
 class StageSettings:
     max_steps: int = _at_least(NO_STEP_LIMIT, 1)
     learning_rate: float = _positive(1e-3)
+    bert_learning_rate: float = _positive(2e-5)
     clip_norm: float = _positive(10.0)
     eval_every: int = _at_least(0, 0)
     halve_after: int = _at_least(3, 1)
@@ -91,6 +127,7 @@ class XentSettings(StageSettings):
 class ScstSettings(StageSettings):
     max_steps: int = _at_least(0, 0)
     learning_rate: float = _positive(1e-5)
+    bert_learning_rate: float = _positive(1e-6)
     samples: int = _at_least(1, 1)
     wmd_weight: float = _at_least(0.1, 0)
     rl_weight: float = _share(0.99)
@@ -112,6 +149,7 @@ class Settings:
     dtype: str = _one_of("float32", "bfloat16")
     buckets: int = _at_least(8, 1)
     checkpoint_minutes: float = _positive(5.0)
+    protocol: str = _one_of("per_example", "grouped")
     data: DataSettings = field(default_factory=DataSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     xent: XentSettings = field(default_factory=XentSettings)

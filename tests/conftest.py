@@ -12,6 +12,7 @@ import submitit  # noqa: F401  Its import closes the log handlers made before it
 from qg_jax import assets
 from qg_jax.main import main
 from qg_jax.text import demo_corpus, treebank
+from tests import pretrained
 
 SQUAD = Path(os.environ.get("QG_JAX_DATA") or Path(__file__).parents[2] / "shared" / "squad")
 
@@ -27,6 +28,7 @@ def pytest_configure(config):
     (scratch / "spacy").symlink_to(assets.cache_dir() / "spacy")
     os.environ["QG_JAX_CACHE"] = str(scratch)
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(scratch / "compiled")
+    os.environ["JAVA_HOME"] = str(scratch)  # No METEOR, which takes seconds to start each time.
     # Tiny models spend their time compiling, not running.
     os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
     if importlib.metadata.version("jaxlib").startswith("0.10."):  # An unknown flag is fatal.
@@ -99,6 +101,11 @@ def tiny(tmp_path_factory):
         "decode.max_words": 12,
     }
     return ["--config=sta_rl", *(f"--config.{key}={value}" for key, value in overrides.items())]
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    return pretrained.write_bert(tmp_path_factory.mktemp("bert"))
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,8 @@ def lstm(gates, c):
     return sigmoid(o) * np.tanh(c), c
 
 
-def bilstm(p, name, xs):
+def bilstm_states(p, name, xs):
+    """(word, h or c, direction, unit)."""
     kernels, biases = (np.split(p[f"{name}.project.{x}"], 2, axis=-1) for x in ("kernel", "bias"))
     outputs = []
     for direction, step, w, b in zip(
@@ -34,9 +35,13 @@ def bilstm(p, name, xs):
         states = []
         for x in xs[::step]:
             h, c = lstm(x @ w + h @ u + b, c)
-            states.append(h)
+            states.append((h, c))
         outputs.append(np.array(states[::step]))
-    return cat(*outputs)
+    return np.stack(outputs, axis=2)
+
+
+def bilstm(p, name, xs):
+    return bilstm_states(p, name, xs)[:, 0].reshape(len(xs), -1)
 
 
 def edges(source):
@@ -53,6 +58,45 @@ def aggregate(h, pairs):
     )
 
 
+def dynamic_graph(u, words, k):
+    """Equation 3: the matrices of equation 5."""
+    scores = np.maximum(words @ u, 0) @ np.maximum(words @ u, 0).T
+    kept = np.full_like(scores, -np.inf)
+    for v, row in enumerate(scores):
+        for other in sorted(range(len(row)), key=lambda i: (i != v, -row[i].round(9)))[:k]:
+            kept[v, other] = row[other]
+    return softmax(kept, axis=1), softmax(kept.T, axis=1)
+
+
+def renormalised(weights):
+    root = np.diag(weights.sum(axis=1) ** -0.5)
+    return 2 * [root @ weights @ root]
+
+
+def graph_net(p, settings, h, words, pairs):
+    """Equations 4 to 8, or what an ablation has in their place."""
+    flipped, eye = [(b, a) for a, b in pairs], np.eye(len(h))
+    graph = aggregate(eye, pairs), aggregate(eye, flipped)
+    if settings.graph_net == "gcn":
+        graph = renormalised(1.0 * (aggregate(eye, pairs + flipped) > 0))
+    if settings.graph != "static":
+        dynamic = dynamic_graph(p["graph.projection.kernel"], words, settings.neighbours)
+        if settings.graph_net == "gcn":
+            dynamic = renormalised(dynamic[0] + dynamic[0].T)
+        share = sigmoid(p.get("graph.dynamic_logit", np.inf))
+        graph = share * np.array(dynamic) + (1 - share) * np.array(graph)
+    for hop in range(settings.hops):
+        backward, forward = graph[0] @ h, graph[1] @ h
+        if settings.graph_net == "gcn":
+            w, b = (p[f"graph_net.layers.{hop}.{name}"] for name in ("kernel", "bias"))
+            h = np.maximum(backward @ w + b, 0)
+        elif settings.graph_net == "biggnn":
+            h = gru(p, h, fuse(p, backward, forward))
+        else:
+            h = gru(p, h, forward if settings.graph_net == "forward" else backward)
+    return h
+
+
 def fuse(p, a, b):
     """Equation 7."""
     z = sigmoid(cat(a, b, a * b, a - b) @ p["graph_net.gate.kernel"] + p["graph_net.gate.bias"])
@@ -67,28 +111,44 @@ def gru(p, h, x):
 
 
 class Model:
-    def __init__(self, params, table, vocabulary, hops, example):
+    def __init__(self, params, table, vocabulary, settings, example, bert=None):
+        """`bert` is the passage's and the answer's contextual vectors."""
         self.p = p = {name: np.asarray(array, np.float64) for name, array in params.items()}
         self.table, self.vocabulary = table.astype(np.float64), vocabulary
         self.words = [token.word for token in example.source]
         self.target = [*map(self.id, example.question), END]
         g = np.array([self.embed(self.id(word)) for word in self.words])
         a = g[slice(*example.answer)]
-        features = [
-            cat(
-                p["features.case.embedding"][int(token.capital)],
-                p["features.pos.embedding"][vocabulary.pos_tags.index(token.pos) + 1],
-                p["features.ner.embedding"][vocabulary.ner_tags.index(token.ner) + 1],
-            )
-            for token in example.source
-        ]
-        x = align(p["alignment.word_projection.kernel"], g, a, cat(g, features), a)
-        hp, ha = bilstm(p, "alignment.passage_lstm", x), bilstm(p, "alignment.answer_lstm", a)
-        x = align(p["alignment.hidden_projection.kernel"], cat(g, hp), cat(a, ha), hp, ha)
-        h, pairs = bilstm(p, "alignment.final_lstm", x), edges(example.source)
-        for _ in range(hops):  # Equation 6.
-            h = gru(p, h, fuse(p, aggregate(h, pairs), aggregate(h, [(b, a) for a, b in pairs])))
-        self.nodes, self.graph = h, (h @ p["pool.kernel"]).max(axis=0)
+        bp, ba = bert or (g[:, :0], a[:, :0])
+        words = cat(g, bp)
+        if settings.features:
+            words = cat(words, [*map(self.features, example.source)])
+        if settings.alignment in ("both", "word"):
+            words = align(p["alignment.word_projection.kernel"], g, a, words, a)
+        last = "alignment.passage_lstm", words
+        if settings.alignment in ("both", "hidden"):
+            hp, ha = bilstm(p, *last), bilstm(p, "alignment.answer_lstm", cat(a, ba))
+            keys = cat(g, bp, hp), cat(a, ba, ha)
+            x = align(p["alignment.hidden_projection.kernel"], *keys, hp, ha)
+            last = "alignment.final_lstm", x
+        self.nodes = bilstm(p, *last)
+        if settings.graph_net == "none":
+            states = bilstm_states(p, *last)
+            self.first = cat(states[-1, :, 0], states[0, :, 1])
+        else:
+            self.nodes = graph_net(p, settings, self.nodes, words, edges(example.source))
+            self.graph = (self.nodes @ p["pool.kernel"]).max(axis=0)
+            self.first = self.dense("first_h", self.graph), self.dense("first_c", self.graph)
+
+    def features(self, token):
+        return cat(
+            self.p["features.case.embedding"][int(token.capital)],
+            self.p["features.pos.embedding"][self.vocabulary.pos_tags.index(token.pos) + 1],
+            self.p["features.ner.embedding"][self.vocabulary.ner_tags.index(token.ner) + 1],
+        )
+
+    def dense(self, name, x):
+        return x @ self.p[f"decoder.{name}.kernel"] + self.p.get(f"decoder.{name}.bias", 0)
 
     def id(self, word):
         if word in self.vocabulary.words:
@@ -100,11 +160,7 @@ class Model:
 
     def steps(self, inputs):
         """Appendix A: for each input, the extended distribution and the coverage loss."""
-
-        def dense(name, x):
-            return x @ self.p[f"decoder.{name}.kernel"] + self.p.get(f"decoder.{name}.bias", 0)
-
-        h, c = dense("first_h", self.graph), dense("first_c", self.graph)
+        dense, (h, c) = self.dense, self.first
         context, coverage = np.zeros_like(h), np.zeros(len(self.words))
         for token in inputs:
             word = self.embed(token)

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from qg_jax.layers.adjacency import mean_aggregators
 from qg_jax.layers.alignment import soft_align
 from qg_jax.layers.embeddings import variational_masks
-from qg_jax.layers.graph_nets import fuse, mean_aggregators
+from qg_jax.layers.graph_nets import fuse
 from qg_jax.models.build import Architecture
 from qg_jax.objectives.likelihood import CrossEntropy, forcing_coins, forcing_rate
 from qg_jax.objectives.scst import Experience, SelfCritical
@@ -26,7 +27,10 @@ def normal(*shape):
 
 
 def oracles(params=PARAMS):
-    return [paper.Model(params, toy.vectors().table, toy.VOCABULARY, 2, row) for row in ROWS]
+    return [
+        paper.Model(params, toy.vectors().table, toy.VOCABULARY, toy.SETTINGS.model, row)
+        for row in ROWS
+    ]
 
 
 def test_equations_1_and_2_soft_alignment():

@@ -120,7 +120,7 @@ def test_the_tpu_launcher_runs_what_it_prints_and_keeps_arguments_whole(
     ("arguments", "message"),
     [
         ("local", "Give the job a --config"),
-        ("local bench --config=sta", "Only train and evaluate"),
+        ("local bench --config=sta", "Only train, evaluate and sweep"),
         ("local --config=sta --process_id=1", "The launcher sets"),
         ("local --config=sta --gpus=3", "3 GPUs do not divide"),
         ("slurm --config=sta --config.sed=1", "Did you mean seed?"),

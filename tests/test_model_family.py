@@ -8,15 +8,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from qg_jax import config
 from qg_jax.data.buckets import Shape
 from qg_jax.decoding import pointer, search
-from qg_jax.models.build import Architecture
 from qg_jax.numerics import row_keys
 from qg_jax.objectives import likelihood
 from qg_jax.objectives.likelihood import shift_right
-from qg_jax.runtime import devices
-from qg_jax.runtime.steps import Controls, Learner, limits_for
+from qg_jax.runtime.steps import limits_for
 from qg_jax.text.vocab import END, PAD, START
 from tests import toy
 
@@ -138,18 +135,3 @@ def test_flop_counts_equal_the_traced_products(model):
     unroll = jax.make_jaxpr(lambda memory: model.unroll(memory, batch.target[:, None]))(memory)
     assert 7 * flops.decoder_step == count_products(unroll)
     assert flops.output_layer == 2 * toy.vectors().table.size
-
-
-@pytest.mark.parametrize("name", config.shipped())
-def test_every_config_builds_and_takes_a_step(name):
-    settings = config.resolve(name, {})
-    architecture = Architecture(settings.model, toy.VOCABULARY, toy.EMBED)
-    params = jax.device_get(architecture.initial_params(settings.seed))
-    stage = "scst" if name.endswith("_rl") else "xent"
-    learner = Learner(stage, settings, architecture, toy.vectors())
-    state, frozen = devices.replicate(
-        (learner.fresh_state(params), architecture.frozen(toy.vectors().table))
-    )
-    state, metrics = learner(state, frozen, learner.feed(BATCH), Controls(0, 1e-3, 0.75))
-    assert np.isfinite(metrics["loss"])
-    assert [key for key in params if (state.params[key] == params[key]).all()] == []

@@ -152,7 +152,7 @@ def test_a_time_limit_stops_with_status_0_after_some_progress(cli, tiny, tmp_pat
     ("name", "edit", "message"),
     [
         ("config.json", ('"hidden_size": 16', '"hidden_size": 18'), "another architecture"),
-        ("config.json", ('"format_version": 1', '"format_version": 2'), "format version 2"),
+        ("config.json", ('"format_version": 2', '"format_version": 9'), "format version 9"),
         ("vocab.json", ('"words": [', '"words": ["extra",'), "vocab.json gives"),
         ("model.safetensors", ("F32", "???"), "is damaged"),
     ],

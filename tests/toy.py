@@ -55,8 +55,8 @@ def examples(count=6, seed=0):
     return made
 
 
-def batch_of(rows, shape=SHAPE, size=None, vocabulary=VOCABULARY):
-    batcher = Batcher(Store.build(rows, {}), vocabulary, max_target=41)
+def batch_of(rows, shape=SHAPE, size=None, vocabulary=VOCABULARY, needs=None):
+    batcher = Batcher(Store.build(rows, {}), vocabulary, max_target=41, needs=needs)
     return batcher.batch(Bucket(shape, np.arange(len(rows))), range(size or len(rows)))
 
 

@@ -14,7 +14,8 @@ import numpy as np
 
 from qg_jax.errors import UserError
 from qg_jax.files import read_json, read_versioned, staged, write_json
-from qg_jax.text.example import Example
+from qg_jax.text.casing import as_written
+from qg_jax.text.example import Example, Token
 from qg_jax.text.vocab import Vocabulary
 
 FORMAT_VERSION = 1
@@ -98,7 +99,24 @@ class Store:
 
     def source(self, i: int) -> list[str]:
         start, end = self.arrays.source_offsets[i : i + 2]
-        return [self.words[word] for word in self.arrays.words[start:end]]
+        return [self.words[word] for word in self.arrays.words[start:end].tolist()]
+
+    def written(self, i: int) -> list[str]:
+        """The source's words with their capitals, and with ordinary brackets and quotes."""
+        start, end = self.arrays.source_offsets[i : i + 2]
+        capitals = self.arrays.capitals[start:end].tolist()
+        return as_written(self.source(i), capitals, self.ids_and_contexts[i][1])
+
+    def example(self, i: int) -> Example:
+        """The stored example, but for its tokens' character offsets."""
+        a, span = self.arrays, slice(*self.arrays.source_offsets[i : i + 2])
+        columns = (x[span].tolist() for x in (a.capitals, a.pos, a.ner, a.heads, a.opens_sentence))
+        source = tuple(
+            Token(word, 0, 0, capital, self.pos_tags[pos], self.ner_tags[ner], head, opens)
+            for word, capital, pos, ner, head, opens in zip(self.source(i), *columns, strict=True)
+        )
+        (name, context), (first, end) = self.ids_and_contexts[i], a.answers[i].tolist()
+        return Example(name, context, source, (first, end), tuple(self.question(i)))
 
     def question(self, i: int) -> list[str]:
         start, end = self.arrays.question_offsets[i : i + 2]

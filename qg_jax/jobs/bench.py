@@ -3,16 +3,17 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from qg_jax.errors import UserError
 from qg_jax.jobs.provenance import versions
-from qg_jax.jobs.workload import Work, Workload, load_corpus
+from qg_jax.jobs.workload import BATCHES, Work, Workload, load_corpus
 from qg_jax.runtime import devices, memory, meters
 from qg_jax.settings import Settings
-from qg_jax.text.records import Problems, read_records
+from qg_jax.text.fields import Problems
+from qg_jax.text.records import read_records
 from qg_jax.workers import worker_pool
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,15 @@ KINDS = ("xent", "scst", "greedy", "beam")
 _PASSES = 2
 
 
-def bench(settings: Settings, synthetic: bool, baseline: Path | None) -> dict[str, Any]:
+def bench(
+    settings: Settings,
+    synthetic: bool,
+    baseline: Path | None,
+    kinds: Sequence[str] = KINDS,
+    batches: int = BATCHES,
+) -> dict[str, Any]:
+    if unknown := [kind for kind in kinds if kind not in KINDS]:
+        raise UserError(f"--kinds takes some of {', '.join(KINDS)}, not {unknown[0]!r}.")
     rivals = _read_baseline(baseline) if baseline else {}
     corpus = load_corpus(settings, synthetic)
     report: dict[str, Any] = {
@@ -37,9 +46,9 @@ def bench(settings: Settings, synthetic: bool, baseline: Path | None) -> dict[st
         "machine": _alone(_measure_machine),
     }
     del corpus
-    for kind in KINDS:
+    for kind in kinds:
         log.info("Timing %s", kind)
-        report[kind] = entry = _alone(measure, kind, settings, synthetic)
+        report[kind] = entry = _alone(measure, kind, settings, synthetic, batches)
         entry["matmul_share"] = (
             entry["needed_gflop_per_s"] / report["machine"]["matmul_gflop_per_s"]
         )
@@ -49,11 +58,13 @@ def bench(settings: Settings, synthetic: bool, baseline: Path | None) -> dict[st
     return report
 
 
-def measure(kind: str, settings: Settings, synthetic: bool) -> dict[str, Any]:
+def measure(
+    kind: str, settings: Settings, synthetic: bool, batches: int = BATCHES
+) -> dict[str, Any]:
     memory.reuse_freed()
     devices.set_up_compiler()
     hits = meters.CacheHits()
-    workload = Workload(kind, settings, load_corpus(settings, synthetic))
+    workload = Workload(kind, settings, load_corpus(settings, synthetic), batches)
     hits.count = 0
 
     def timed(i: int) -> tuple[float, Work]:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import jax
+from google.protobuf.message import DecodeError
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
@@ -19,7 +20,6 @@ from tqdm import tqdm
 
 from qg_jax.jobs.evaluate import Prediction
 from qg_jax.runtime import hosts
-from qg_jax.text.scores import Scores
 
 log = logging.getLogger(__name__)
 
@@ -74,8 +74,10 @@ class Curves:
         named = [Summary.Value(tag=f"{self._stage}/{n}", simple_value=x) for n, x in values.items()]
         self._write(step, summary=Summary(value=named))
 
-    def evaluation(self, step: int, scores: Scores, predictions: Sequence[Prediction]) -> None:
-        self.scalars(step, {f"dev_{name}": value for name, value in scores["per_example"].items()})
+    def evaluation(
+        self, step: int, scores: Mapping[str, float], predictions: Sequence[Prediction]
+    ) -> None:
+        self.scalars(step, {f"dev_{name}": value for name, value in scores.items()})
         # TensorBoard renders Markdown, in which an indented block stays plain text.
         blocks = [
             "\n".join(
@@ -107,6 +109,25 @@ class Curves:
         except OSError as error:
             log.warning("No more curves are written in %s: %s.", self._folder, error.strerror)
             self._writer = None
+
+
+def read_curves(folder: Path) -> dict[str, dict[int, float]]:
+    """What `Curves` wrote, by tag and step. A step that was taken again has its later value."""
+    curves: dict[str, dict[int, float]] = {}
+    for path in sorted(folder.glob("events.out.tfevents.*")):
+        data, at = path.read_bytes(), 0
+        # A record is its length, a checksum, the event, and a checksum. A kill can cut the last.
+        while (end := at + 12 + int.from_bytes(data[at : at + 8], "little")) + 4 <= len(data):
+            try:
+                event = Event.FromString(data[at + 12 : end])
+            except DecodeError:
+                log.warning("%s is damaged after byte %d; its curves end there", path, at)
+                break
+            for value in event.summary.value:
+                if value.HasField("simple_value"):
+                    curves.setdefault(value.tag, {})[event.step] = value.simple_value
+            at = end + 4
+    return {tag: dict(sorted(points.items())) for tag, points in curves.items()}
 
 
 class Profile:

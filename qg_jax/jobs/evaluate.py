@@ -16,17 +16,19 @@ from qg_jax.data.order import in_batches
 from qg_jax.data.store import Store
 from qg_jax.decoding.search import Found
 from qg_jax.errors import UserError
-from qg_jax.files import write_text
+from qg_jax.files import check_output, write_text
 from qg_jax.interfaces import Batch
 from qg_jax.jobs.prepare import prepare_store
 from qg_jax.jobs.provenance import weights_digest
-from qg_jax.models.build import Architecture
+from qg_jax.jobs.score import final_scores
 from qg_jax.runtime import devices, hosts
 from qg_jax.runtime.export import SavedModel
 from qg_jax.runtime.steps import Decoder
 from qg_jax.settings import Settings, differences, flatten
+from qg_jax.text.fields import BadRow, Problems, fields_of, text_field
+from qg_jax.text.records import read_table
 from qg_jax.text.scores import Scored, Scores, score
-from qg_jax.text.vocab import Vocabulary, without_end
+from qg_jax.text.vocab import without_end
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +45,7 @@ class Prediction(NamedTuple):
 
 def evaluate(model: SavedModel, settings: Settings, output: Path | None) -> Scores:
     """The `evaluate` command. The settings give the data and the search, never the model."""
-    hosts.from_leader(_check_output, output)
+    hosts.from_leader(check_output, output)
     if other := differences(settings.model, model.settings.model):
         log.warning("The model keeps its own architecture. Not used: %s", ", ".join(other))
     store = hosts.leader_first(lambda: prepare_store(settings.data, "test"))
@@ -54,12 +56,7 @@ def evaluate(model: SavedModel, settings: Settings, output: Path | None) -> Scor
     predictions = beam_predictions(model, settings, {"test": store})["test"]
     if output is not None:
         hosts.from_leader(write_predictions, output, predictions)
-    return score_predictions(predictions)
-
-
-def _check_output(output: Path | None) -> None:
-    if output is not None and (output.is_dir() or not output.absolute().parent.is_dir()):
-        raise UserError(f"--output must name a file in a folder that exists, not {output}.")
+    return hosts.from_leader(final_scores, [scored(predictions)])[0]
 
 
 def beam_predictions(
@@ -68,8 +65,7 @@ def beam_predictions(
     stores: Mapping[str, Store],
     before_batch: Callable[[], None] = lambda: None,
 ) -> dict[str, list[Prediction]]:
-    saved = model.architecture
-    architecture = Architecture(saved.settings, saved.vocabulary, saved.embed_size, settings.dtype)
+    architecture = model.architecture.in_precision(settings.dtype)
     decoder = Decoder(architecture, settings.decode, settings.decode.beam_size)
     params, frozen = devices.replicate((model.params, architecture.frozen(model.vectors.table)))
 
@@ -77,9 +73,13 @@ def beam_predictions(
         before_batch()
         return decoder(params, frozen, batch)
 
-    vocabulary, size = architecture.vocabulary, settings.rows_per_search
+    vocabulary, needs, size = (
+        architecture.vocabulary,
+        architecture.needs(),
+        settings.rows_per_search,
+    )
     return {
-        part: predict(decode, store, vocabulary, size, f"Beam search on {part}")
+        part: predict(decode, Batcher(store, vocabulary, 0, needs), size, f"Beam search on {part}")
         for part, store in stores.items()
     }
 
@@ -89,14 +89,10 @@ def decoding_buckets(batcher: Batcher, batch_size: int) -> list[Bucket]:
 
 
 def predict(
-    decode: Callable[[Batch], Found],
-    store: Store,
-    vocabulary: Vocabulary,
-    batch_size: int,
-    label: str,
+    decode: Callable[[Batch], Found], batcher: Batcher, batch_size: int, label: str
 ) -> list[Prediction]:
     """The best question for every row, in the store's order."""
-    batcher = Batcher(store, vocabulary, max_target=0)
+    store, vocabulary = batcher.store, batcher.vocabulary
     questions: dict[int, list[str]] = {}
     buckets = in_batches(decoding_buckets(batcher, batch_size), batch_size)
     started = (decode(batcher.batch(bucket, devices.own_places(batch_size))) for bucket in buckets)
@@ -116,8 +112,28 @@ def predict(
 
 
 def score_predictions(predictions: list[Prediction]) -> Scores:
-    return score([Scored(p.context, p.question.split(), p.reference.split()) for p in predictions])
+    return score(scored(predictions))
+
+
+def scored(predictions: list[Prediction]) -> list[Scored]:
+    return [Scored(p.context, p.question.split(), p.reference.split()) for p in predictions]
 
 
 def write_predictions(path: Path, predictions: list[Prediction]) -> None:
     write_text(path, "".join(json.dumps(row._asdict()) + "\n" for row in predictions))
+
+
+def read_predictions(path: Path) -> list[Prediction]:
+    problems, rows = Problems(path), []
+    for place, record in read_table(path, problems):
+        try:
+            fields = fields_of(record)
+            texts = [text_field(fields, name, may_be_empty=True) for name in Prediction._fields]
+        except BadRow as error:
+            problems.add(place, error)
+        else:
+            rows.append(Prediction(fields["id"], *texts[1:]))
+    problems.raise_any()
+    if not rows:
+        raise UserError(f"{path} has no rows.")
+    return rows

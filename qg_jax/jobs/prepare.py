@@ -56,6 +56,10 @@ def find_sources(data: DataSettings, parts: tuple[str, ...] = PARTS) -> dict[str
     return {part: found[part] for part in parts}
 
 
+def source_digests(sources: Mapping[str, Source]) -> dict[str, str]:
+    return {f"{part} data": source.digest for part, source in sources.items()}
+
+
 def prepare_corpus(data: DataSettings, sources: Mapping[str, Source]) -> Corpus:
     """Everything that can be refused is checked before the parser starts."""
     unprepared = _read_unprepared(data, sources)

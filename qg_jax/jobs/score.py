@@ -1,17 +1,26 @@
-"""The `score` command: BLEU and ROUGE-L of any system's questions."""
+"""The `score` command, and the final scores of `train` and `evaluate`."""
 
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from qg_jax.errors import UserError
-from qg_jax.text import treebank
-from qg_jax.text.records import BadRow, Problems, fields_of, read_records, text_field
-from qg_jax.text.scores import Scored, Scores, score
+from qg_jax.text import meteor, treebank
+from qg_jax.text.fields import BadRow, Problems, fields_of, text_field
+from qg_jax.text.records import read_table
+from qg_jax.text.scores import PROTOCOLS, Scored, Scores, corpus_of, score
+
+log = logging.getLogger(__name__)
 
 
 def score_file(path: Path, tokenized: bool) -> Scores:
+    return final_scores([read_scored(path, tokenized)])[0]
+
+
+def read_scored(path: Path, tokenized: bool) -> list[Scored]:
     split = str.split if tokenized else treebank.tokenize
     problems, rows = Problems(path), []
-    for place, record in read_records(path, problems):
+    for place, record in read_table(path, problems):
         try:
             fields = fields_of(record)
             question = text_field(fields, "question", may_be_empty=True)
@@ -23,4 +32,17 @@ def score_file(path: Path, tokenized: bool) -> Scores:
     problems.raise_any()
     if not rows:
         raise UserError(f"{path} has no rows.")
-    return score(rows)
+    return rows
+
+
+def final_scores(sets: Sequence[Sequence[Scored]]) -> list[Scores]:
+    """With METEOR, where it can be computed."""
+    scores = [score(rows) for rows in sets]
+    try:
+        found = meteor.meteor([corpus_of(rows, name) for rows in sets for name in PROTOCOLS])
+    except meteor.Unavailable as cause:
+        log.info("METEOR: not computed, since %s", cause)
+        return scores
+    for entry, value in zip((s[name] for s in scores for name in PROTOCOLS), found, strict=True):
+        entry["meteor"] = value
+    return scores

@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from qg_jax.data.batching import Batcher
 from qg_jax.data.buckets import Bucket, Shape
@@ -20,6 +21,7 @@ from qg_jax.interfaces import Batch
 from qg_jax.jobs.displays import Curves, Profile, StepBar
 from qg_jax.jobs.evaluate import predict, score_predictions
 from qg_jax.jobs.prepare import Corpus
+from qg_jax.jobs.provenance import weights_digest
 from qg_jax.models.build import Architecture, Weights
 from qg_jax.objectives.likelihood import forcing_rate
 from qg_jax.runtime import devices, hosts
@@ -42,6 +44,7 @@ class Run:
     architecture: Architecture
     frozen: Weights  # On the devices.
     batcher: Batcher
+    dev: Batcher
     greedy: Decoder
     stopper: Stopper
     profile: bool
@@ -90,6 +93,7 @@ class Stage:
         if not self.progress.step:
             self._state = self._learner.fresh_state(start())
         self._state = devices.from_leader(self._state)
+        self.final_digest = ""
         self._compiled: set[Shape] = set()
         self._running: deque[_Running] = deque()
         self._saved_step, self._saved_at = self.progress.step, time.monotonic()
@@ -100,8 +104,10 @@ class Stage:
         at_limit = self.progress.evaluated_step >= self._own.max_steps
         return at_limit or self.progress.stale >= self._own.stop_after
 
-    def last_params(self) -> Weights:
-        return jax.device_get(self._state.params)
+    def retire(self) -> None:
+        """Lets go of the arrays, which take gigabytes with BERT. Only `best_params` still works."""
+        self.final_digest = weights_digest(jax.device_get(self._state.params))
+        self._state = jax.tree.map(lambda x: np.broadcast_to(0, x.shape), self._state)
 
     def best_params(self) -> Weights:
         params = self._run.architecture.blank_params()
@@ -232,10 +238,10 @@ class Stage:
                 self._save_new_steps()
             return run.greedy(self._state.params, run.frozen, batch)
 
-        dev, size = run.corpus.stores["dev"], run.settings.rows_per_search
-        predictions = predict(decode, dev, run.corpus.vocabulary, size, "Greedy search on dev")
-        scores = score_predictions(predictions)
-        bleu4 = scores["per_example"]["bleu4"]
+        size = run.settings.rows_per_search
+        predictions = predict(decode, run.dev, size, "Greedy search on dev")
+        scores = score_predictions(predictions)[run.settings.protocol]
+        bleu4 = scores["bleu4"]
         run.stopper.note_progress()
         curves.evaluation(progress.step, scores, predictions)
         note_evaluation(progress, self._own, bleu4, due=progress.step % self._round == 0)

@@ -13,11 +13,13 @@ from qg_jax import assets
 from qg_jax.data.batching import Batcher
 from qg_jax.data.store import release_pages
 from qg_jax.files import read_json, remove_leftovers, write_json
-from qg_jax.jobs.evaluate import Prediction, beam_predictions, score_predictions, write_predictions
-from qg_jax.jobs.prepare import Corpus, describe, find_sources, prepare_corpus
+from qg_jax.jobs.evaluate import Prediction, beam_predictions, scored, write_predictions
+from qg_jax.jobs.prepare import Corpus, describe, find_sources, prepare_corpus, source_digests
 from qg_jax.jobs.provenance import versions, weights_digest
+from qg_jax.jobs.score import final_scores
 from qg_jax.jobs.stage import Run, Stage
-from qg_jax.models.build import Architecture
+from qg_jax.models.build import Architecture, load_network
+from qg_jax.pretrained.network import Network
 from qg_jax.runtime import devices, hosts
 from qg_jax.runtime.export import SavedModel, save_model
 from qg_jax.runtime.steps import Decoder
@@ -36,30 +38,32 @@ def train(
     """Runs or resumes the whole job, and returns its scores and the first test questions."""
     stopper, workdir = Stopper(stop_after_minutes), Workdir(path)
     hosts.require_same("config", flatten(settings))
-    corpus, inputs = hosts.leader_first(lambda: _prepare(settings, workdir))
+    corpus, network, inputs = hosts.leader_first(lambda: _prepare(settings, workdir))
     hosts.require_same("data", inputs)
     with ExitStack() as held:
         hosts.from_leader(held.enter_context, workdir.locked())
         held.enter_context(stopper.catching_signals())
         hosts.from_leader(workdir.check, settings, inputs)
         log.info("Workdir: %s", path)
-        run = _set_up(settings, workdir, corpus, stopper, profile)
+        run = _set_up(settings, workdir, corpus, network, stopper, profile)
         _finish(run, _train_stages(run, inputs))
         return hosts.from_leader(_summary, workdir)
 
 
-def _prepare(settings: Settings, workdir: Workdir) -> tuple[Corpus, dict[str, str]]:
+def _prepare(settings: Settings, workdir: Workdir) -> tuple[Corpus, Network | None, dict[str, str]]:
     """The data and its fingerprints. A wrong workdir is refused before the long work."""
     if hosts.is_leader():
         workdir.check(settings)
     sources = find_sources(settings.data)
-    inputs = {f"{part} data": source.digest for part, source in sources.items()}
+    inputs = source_digests(sources)
+    if network := load_network(settings.model):
+        inputs["pretrained network"] = network.digest
     if hosts.is_leader():
         workdir.check(settings, inputs)
     corpus = prepare_corpus(settings.data, sources)
     inputs["vocabulary"] = assets.fingerprint(dataclasses.astuple(corpus.vocabulary))
     inputs["vectors"] = weights_digest(corpus.vectors._asdict())
-    return corpus, inputs
+    return corpus, network, inputs
 
 
 def _summary(workdir: Workdir) -> dict[str, Any]:
@@ -70,24 +74,33 @@ def _summary(workdir: Workdir) -> dict[str, Any]:
 
 
 def _set_up(
-    settings: Settings, workdir: Workdir, corpus: Corpus, stopper: Stopper, profile: bool
+    settings: Settings,
+    workdir: Workdir,
+    corpus: Corpus,
+    network: Network | None,
+    stopper: Stopper,
+    profile: bool,
 ) -> Run:
     devices.set_up_compiler()
     table, most = corpus.vectors.table, settings.data.max_question_words
-    architecture = Architecture(settings.model, corpus.vocabulary, table.shape[1], settings.dtype)
+    architecture = Architecture(
+        settings.model, corpus.vocabulary, table.shape[1], settings.dtype, network
+    )
     size = sum(shape.size for shape in architecture.param_shapes.values())
     log.info("%s trainable parameters, on %s", f"{size:,}", devices.summary())
     if cut := int((corpus.stores["train"].lengths[:, 2] > most).sum()):
         log.warning("Training questions cut after data.max_question_words (%d): %d", most, cut)
     frozen = devices.replicate(architecture.frozen(table))
     release_pages(table)
+    needs = architecture.needs()
     return Run(
         settings=settings,
         workdir=workdir,
         corpus=corpus,
         architecture=architecture,
         frozen=frozen,
-        batcher=Batcher(corpus.stores["train"], corpus.vocabulary, most + 1),
+        batcher=Batcher(corpus.stores["train"], corpus.vocabulary, most + 1, needs),
+        dev=Batcher(corpus.stores["dev"], corpus.vocabulary, 0, needs),
         greedy=Decoder(architecture, settings.decode, width=1),
         stopper=stopper,
         profile=profile,
@@ -105,6 +118,7 @@ def _train_stages(run: Run, inputs: dict[str, str]) -> list[Stage]:
                 log.info("Resuming %s from step %d", stage.name, stage.progress.step)
                 hosts.from_leader(run.workdir.note_resume, stage.name, stage.progress.step)
             stage.train()
+        stage.retire()
         return stage
 
     # An existing config.json is rewritten only once each stage has accepted its step limit.
@@ -130,7 +144,7 @@ def _finish(run: Run, stages: list[Stage]) -> None:
         "versions": versions(),
         **devices.describe(),
         "resumed_from": workdir.resumed_from,
-        "final_weights_sha256": weights_digest(stages[-1].last_params()),
+        "final_weights_sha256": stages[-1].final_digest,
         "best": {"stage": best.name, "step": best.progress.best_step},
         "stages": {stage.name: dataclasses.asdict(stage.progress) for stage in stages},
         "data": {part: describe(store) for part, store in stores.items()},
@@ -163,5 +177,5 @@ def _report(
 ) -> None:
     write_predictions(workdir.dev_predictions, predictions["dev"])
     write_predictions(workdir.predictions, predictions["test"])
-    scores = {part: score_predictions(rows) for part, rows in predictions.items()}
+    scores = dict(zip(predictions, final_scores([*map(scored, predictions.values())]), strict=True))
     write_json(workdir.metrics, scores | {"run": record})

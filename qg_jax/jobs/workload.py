@@ -24,7 +24,7 @@ from qg_jax.runtime.steps import Controls, Decoder, Learner, limits_for
 from qg_jax.settings import STAGES, Settings
 
 DECODER_STEPS = {"greedy": 41, "beam": 12}
-_BATCHES = 8
+BATCHES = 8
 _SYNTHETIC_EMBED = 300
 
 
@@ -58,40 +58,42 @@ def needed_flops(kind: str, forward: Flops, tokens: int, samples: int) -> float:
     """
     searched = forward.decoder_step + forward.output_layer
     trained = 3 * forward.decoder_step + 2 * forward.output_layer
-    if kind == "xent":
-        return 3 * forward.encoder + tokens * trained
-    if kind == "scst":
-        return 3 * forward.encoder + tokens * ((1 + samples) * trained + searched)
-    return forward.encoder + tokens * searched
+    encoder = (3 if kind in STAGES else 1) * forward.encoder + forward.frozen_encoder
+    each = {"xent": trained, "scst": (1 + samples) * trained + searched}.get(kind, searched)
+    return encoder + tokens * each
 
 
 class Workload:
-    def __init__(self, kind: str, settings: Settings, corpus: Corpus) -> None:
+    def __init__(
+        self, kind: str, settings: Settings, corpus: Corpus, batches: int = BATCHES
+    ) -> None:
         self._kind, self._settings, self._steps_taken = kind, settings, 0
         table = corpus.vectors.table
         size = settings.rows_per_batch if kind in STAGES else settings.rows_per_search
         architecture = Architecture(
             settings.model, corpus.vocabulary, table.shape[1], settings.dtype
         )
-        self._params = devices.replicate(architecture.initial_params(settings.seed))
+        params = architecture.initial_params(settings.seed)
         self._frozen = devices.replicate(architecture.frozen(table))
         self._flops = architecture.flops
         max_target = settings.data.max_question_words + 1 if kind in STAGES else 0
-        self._batcher = Batcher(corpus.stores["train"], corpus.vocabulary, max_target)
+        needs = architecture.needs()
+        self._batcher = Batcher(corpus.stores["train"], corpus.vocabulary, max_target, needs)
         if kind in STAGES:
             self._learner = Learner(kind, settings, architecture, corpus.vectors)
-            self._state = devices.replicate(self._learner.fresh_state(self._params))
+            self._state = devices.replicate(self._learner.fresh_state(params))
             buckets = self._batcher.buckets(settings.buckets_of(kind), size)
         else:
             words = max(settings.decode.max_words, DECODER_STEPS[kind] - 1)
             width = settings.decode.beam_size if kind == "beam" else 1
             decode = dataclasses.replace(settings.decode, max_words=words)
             self._decoder = Decoder(architecture, decode, width)
+            self._params = devices.replicate(params)
             buckets = decoding_buckets(self._batcher, size)
         order = TrainingOrder(buckets, size, [settings.seed])
         # Evenly spaced through a shuffled epoch sorted by shape: random, yet true to the mix.
         epoch = sorted((order[i] for i in range(order.steps_per_epoch)), key=lambda b: b.shape)
-        self.batches = [epoch[(2 * i + 1) * len(epoch) // (2 * _BATCHES)] for i in range(_BATCHES)]
+        self.batches = [epoch[(2 * i + 1) * len(epoch) // (2 * batches)] for i in range(batches)]
         self.forcing = forcing_rate(settings.xent, len(epoch) // 2)
 
     def run(self, bucket: Bucket) -> np.ndarray:
@@ -116,10 +118,11 @@ class Workload:
 
     def account(self, bucket: Bucket, steps: np.ndarray) -> Work:
         lengths, samples = self._batcher.lengths[bucket.rows], self._settings.scst.samples
+        rooms = self._batcher.rooms[bucket.rows]
         flops = sum(
-            needed_flops(self._kind, self._flops(source, answer), tokens, samples)
-            for (source, answer, _), tokens in zip(
-                lengths.tolist(), steps[:, 1].tolist(), strict=True
+            needed_flops(self._kind, self._flops(source, answer, room), tokens, samples)
+            for (source, answer, _), room, tokens in zip(
+                lengths.tolist(), rooms.tolist(), steps[:, 1].tolist(), strict=True
             )
         )
         padded = sum(bucket.shape) * len(self._places(bucket))

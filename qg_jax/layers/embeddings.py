@@ -34,18 +34,21 @@ class WordEmbedding(nnx.Module):
 
 
 class FeatureEmbedding(nnx.Module):
-    """Case, POS and NER, joined."""
+    """Case, POS and NER, joined. Switched off, they have width 0."""
 
     def __init__(self, settings: ModelSettings, vocabulary: Vocabulary, rngs: nnx.Rngs) -> None:
         def embed(count: int, size: int) -> nnx.Embed:
             return nnx.Embed(count, size, embedding_init=jax.nn.initializers.normal(1), rngs=rngs)
 
-        self.case = embed(2, settings.case_size)
-        self.pos = embed(len(vocabulary.pos_tags) + 1, settings.pos_size)
-        self.ner = embed(len(vocabulary.ner_tags) + 1, settings.ner_size)
-        self.size = settings.case_size + settings.pos_size + settings.ner_size
+        self.size = settings.features * (settings.case_size + settings.pos_size + settings.ner_size)
+        if self.size:
+            self.case = embed(2, settings.case_size)
+            self.pos = embed(len(vocabulary.pos_tags) + 1, settings.pos_size)
+            self.ner = embed(len(vocabulary.ner_tags) + 1, settings.ner_size)
 
     def __call__(self, batch: Batch) -> Float[Array, "batch source features"]:
+        if not self.size:
+            return jnp.zeros((*batch.source.shape, 0))
         parts = self.case(batch.capitals), self.pos(batch.pos), self.ner(batch.ner)
         return jnp.concatenate(parts, axis=-1)
 

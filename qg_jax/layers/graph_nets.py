@@ -1,33 +1,13 @@
-"""The bidirectional gated graph neural network (section 2.3.2)."""
+"""The bidirectional gated graph neural network (section 2.3.2), and its ablations."""
 
 import jax
 import jax.numpy as jnp
-import jraph
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
+from qg_jax.layers.adjacency import Aggregators
 from qg_jax.layers.dense import linear, product_flops, project
 from qg_jax.numerics import IMPOSSIBLE
-
-
-def mean_aggregators(
-    graphs: jraph.GraphsTuple,
-) -> tuple[Float[Array, "batch source source"], Float[Array, "batch source source"]]:
-    """Equation 4 as matrices: the mean of a node with its incoming, and its outgoing, neighbours.
-
-    The edges are scattered once. At a sentence's size, each hop is then one small dense product,
-    which needs no gather or scatter of node vectors, forward or backward.
-    """
-
-    def adjacency(graph: jraph.GraphsTuple) -> Array:
-        n = graph.nodes.shape[0]
-        real = jraph.get_edge_padding_mask(graph).astype(jnp.float32)
-        counts = jraph.segment_sum(real, graph.receivers * n + graph.senders, n * n)
-        return counts.reshape(n, n)[:-1, :-1] + jnp.eye(n - 1)
-
-    incoming = jax.vmap(adjacency)(graphs)
-    outgoing = incoming.mT
-    return incoming / incoming.sum(-1, keepdims=True), outgoing / outgoing.sum(-1, keepdims=True)
 
 
 def fuse(gate: nnx.Linear, a: Float[Array, "... n"], b: Float[Array, "... n"]) -> Array:
@@ -54,23 +34,45 @@ class GraphGRU(nnx.Module):
         return (1 - z) * h + z * candidate
 
 
-class BiGGNN(nnx.Module):
-    def __init__(self, size: int, hops: int, rngs: nnx.Rngs) -> None:
-        self.gate = linear(4 * size, size, rngs)
-        self.gru = GraphGRU(size, rngs)
-        self.hops = hops
+class GGNN(nnx.Module):
+    """Both directions, fused at every hop, or one alone. Forward is along the outgoing edges."""
 
-    def __call__(
-        self, nodes: Float[Array, "batch source hidden"], graphs: jraph.GraphsTuple
-    ) -> Float[Array, "batch source hidden"]:
-        incoming, outgoing = mean_aggregators(graphs)
+    def __init__(self, size: int, hops: int, kind: str, rngs: nnx.Rngs) -> None:
+        self.size, self.hops, self.kind = size, hops, kind
+        if kind == "biggnn":
+            self.gate = linear(4 * size, size, rngs)
+        self.gru = GraphGRU(size, rngs)
+
+    def __call__(self, nodes: Float[Array, "batch source hidden"], graph: Aggregators) -> Array:
         for _ in range(self.hops):
-            nodes = self.gru(nodes, fuse(self.gate, incoming @ nodes, outgoing @ nodes))
+            if self.kind == "biggnn":
+                message = fuse(self.gate, graph.incoming @ nodes, graph.outgoing @ nodes)
+            else:
+                message = (graph.outgoing if self.kind == "forward" else graph.incoming) @ nodes
+            nodes = self.gru(nodes, message)
         return nodes
 
     def flops(self, nodes: int) -> int:
-        each = product_flops(self.gate) * 3 // 4 + product_flops(self.gru)
-        return self.hops * nodes * (each + 4 * nodes * self.gate.out_features)
+        each = product_flops(self.gru) + 2 * nodes * self.size
+        if self.kind == "biggnn":
+            each += product_flops(self.gate) * 3 // 4 + 2 * nodes * self.size
+        return self.hops * nodes * each
+
+
+class GCN(nnx.Module):
+    """Kipf and Welling's network: a ReLU layer of its own for each hop."""
+
+    def __init__(self, size: int, hops: int, rngs: nnx.Rngs) -> None:
+        self.size = size
+        self.layers = nnx.List([linear(size, size, rngs) for _ in range(hops)])
+
+    def __call__(self, nodes: Float[Array, "batch source hidden"], graph: Aggregators) -> Array:
+        for layer in self.layers:
+            nodes = jax.nn.relu(layer(graph.incoming @ nodes))
+        return nodes
+
+    def flops(self, nodes: int) -> int:
+        return nodes * (product_flops(self) + len(self.layers) * 2 * nodes * self.size)
 
 
 def max_pool(nodes: Float[Array, "batch source n"], real: Bool[Array, "batch source"]) -> Array:

@@ -1,12 +1,14 @@
 """LSTMs whose input projections run once, outside the scan."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
 from qg_jax.layers.dense import linear
-from qg_jax.layers.scan import Multiply, recur
+from qg_jax.layers.scan import Cell, Multiply, recur
 
 _Pair = tuple[Array, Array]
 
@@ -31,19 +33,35 @@ class BiLSTM(nnx.Module):
         self, x: Float[Array, "batch time inputs"], real: Bool[Array, "batch time"]
     ) -> Float[Array, "batch time outputs"]:
         """Zero at padding, which must follow the real positions."""
+        return jnp.concatenate(self._both(_cell, x, real), axis=-1).swapaxes(0, 1)
+
+    def with_final_state(
+        self, x: Float[Array, "batch time inputs"], real: Bool[Array, "batch time"]
+    ) -> tuple[Float[Array, "batch time outputs"], _Pair]:
+        """Also the h and the c with which the two directions end, joined."""
+        forward, backward = self._both(_open_cell, x, real)
+        last = real.sum(axis=1) - 1, jnp.arange(len(x))
+        h, c = (jnp.concatenate([forward[i][last], backward[i][0]], axis=-1) for i in range(2))
+        return jnp.concatenate([forward[0], backward[0]], axis=-1).swapaxes(0, 1), (h, c)
+
+    def _both(self, cell: Cell, x: Array, real: Array) -> list[Any]:
         gates = jnp.split(self.project(x.swapaxes(0, 1)), 2, axis=-1)
         keep, steps = real.T[..., None].astype(x.dtype), real.sum(axis=1).max()
         zeros = jnp.zeros((len(x), self.forward.in_features))
-        both = [
-            recur(_cell, {"h": layer.kernel[...]}, (), (zeros, zeros), (own, keep), steps, reverse)
+        return [
+            recur(cell, {"h": layer.kernel[...]}, (), (zeros, zeros), (own, keep), steps, reverse)
             for layer, own, reverse in zip(
                 (self.forward, self.backward), gates, (False, True), strict=True
             )
         ]
-        return jnp.concatenate(both, axis=-1).swapaxes(0, 1)
 
 
 def _cell(multiply: Multiply, _: tuple[()], state: _Pair, now: _Pair) -> tuple[_Pair, Array]:
     gates, keep = now
     h, c = lstm_cell(gates + multiply("h", state[0]), state[1])
     return (h * keep, c * keep), h * keep
+
+
+def _open_cell(multiply: Multiply, _: tuple[()], state: _Pair, now: _Pair) -> tuple[_Pair, _Pair]:
+    state, _h = _cell(multiply, (), state, now)
+    return state, state

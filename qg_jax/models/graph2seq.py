@@ -2,14 +2,17 @@
 
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Int, Key
+from jaxtyping import Array, Float, Int, Key
 
 from qg_jax.interfaces import Batch, Flops, OutputLayer, Readout
-from qg_jax.layers.alignment import DeepAlignment
+from qg_jax.layers.adjacency import PassageGraph
+from qg_jax.layers.alignment import Aligned, DeepAlignment, Text
+from qg_jax.layers.contextual import ContextualEmbedding
 from qg_jax.layers.dense import linear, product_flops
 from qg_jax.layers.embeddings import FeatureEmbedding, WordEmbedding, variational_masks
-from qg_jax.layers.graph_nets import BiGGNN, max_pool
+from qg_jax.layers.graph_nets import GCN, GGNN, max_pool
 from qg_jax.models.lstm_decoder import LSTMDecoder, Memory, State
+from qg_jax.pretrained.network import Network
 from qg_jax.settings import ModelSettings
 from qg_jax.text.vocab import PAD, Vocabulary
 
@@ -20,36 +23,33 @@ class Graph2Seq(nnx.Module):
         settings: ModelSettings,
         vocabulary: Vocabulary,
         table: OutputLayer,
+        network: Network | None,
         rngs: nnx.Rngs,
     ) -> None:
-        self.settings = settings
+        self.settings, self.has_graph = settings, settings.graph_net != "none"
         self.embed = embed = table.matrix.shape[1] - 1
-        hidden = settings.hidden_size
+        hidden, hops, kind = settings.hidden_size, settings.hops, settings.graph_net
         self.words = WordEmbedding(table)
+        self.contextual = ContextualEmbedding(settings, network)
         self.features = FeatureEmbedding(settings, vocabulary, rngs)
-        self.alignment = DeepAlignment(embed, self.features.size, hidden, rngs)
-        self.graph_net = BiGGNN(hidden, settings.hops, rngs)
-        self.pool = linear(hidden, hidden, rngs, bias=False)
-        self.decoder = LSTMDecoder(embed, hidden, rngs)
+        sizes = embed, self.contextual.size, self.features.size
+        self.alignment = DeepAlignment(settings, *sizes, rngs)
+        if self.has_graph:
+            self.graph = PassageGraph(settings, self.alignment.word_level_size, rngs)
+            self.graph_net = (
+                GCN(hidden, hops, rngs) if kind == "gcn" else GGNN(hidden, hops, kind, rngs)
+            )
+            self.pool = linear(hidden, hidden, rngs, bias=False)
+        self.decoder = LSTMDecoder(embed, hidden, self.has_graph, rngs)
 
     def encode(self, batch: Batch, keys: Key[Array, "batch"] | None) -> Memory:
-        sites = 3 * [(self.embed, self.settings.word_dropout)]
-        sites += 4 * [(self.settings.hidden_size, self.settings.rnn_dropout)]
-        on_source, on_answer, on_question, on_output, *on_lstms = variational_masks(
-            keys, len(batch.source), sites
-        )
+        (word_level, nodes, final), decoder_dropout = self._align(batch, keys)
         real = batch.source != PAD
-        nodes = self.alignment(
-            self.words(batch.source) * on_source,
-            self.features(batch),
-            self.words(batch.answer) * on_answer,
-            real,
-            batch.answer != PAD,
-            on_lstms,
-        )
-        nodes = self.graph_net(nodes, batch.graph)
+        if not self.has_graph:
+            return self.decoder.remember(nodes, real, final, *decoder_dropout)
+        nodes = self.graph_net(nodes, self.graph(batch.graph, word_level, real))
         graph = max_pool(self.pool(nodes), real)
-        return self.decoder.remember(nodes, real, graph, on_question, on_output)
+        return self.decoder.remember(nodes, real, graph, *decoder_dropout)
 
     def start(self, memory: Memory, slots: int) -> State:
         return self.decoder.start(memory, slots)
@@ -66,12 +66,43 @@ class Graph2Seq(nnx.Module):
     def output_layer(self) -> OutputLayer:
         return self.words.output_layer()
 
-    def flops(self, source_words: int, answer_words: int) -> Flops:
+    def links(self, batch: Batch) -> Float[Array, "batch source source"] | None:
+        if not self.has_graph:
+            return None
+        word_level = self._align(batch, None)[0].word_level
+        return self.graph(batch.graph, word_level, batch.source != PAD).incoming
+
+    def flops(self, source_words: int, answer_words: int, room: int = 0) -> Flops:
+        tuned, frozen = self.contextual.flops(room)
+        encoder = tuned + self.alignment.flops(source_words, answer_words)
+        if self.has_graph:
+            encoder += self.graph.flops(source_words) + self.graph_net.flops(source_words)
+            encoder += source_words * product_flops(self.pool)
         return Flops(
-            encoder=self.alignment.flops(source_words, answer_words)
-            + self.graph_net.flops(source_words)
-            + source_words * product_flops(self.pool)
-            + self.decoder.setup_flops(source_words),
+            encoder=encoder + self.decoder.setup_flops(source_words),
             decoder_step=self.decoder.step_flops(source_words),
             output_layer=2 * self.words.vocab_size * self.embed,
+            frozen_encoder=frozen,
         )
+
+    def _align(
+        self, batch: Batch, keys: Key[Array, "batch"] | None
+    ) -> tuple[Aligned, tuple[Array, Array]]:
+        """Also gives the decoder's two dropout masks."""
+        sites = 3 * [(self.embed, self.settings.word_dropout)]
+        sites += 4 * [(self.settings.hidden_size, self.settings.rnn_dropout)]
+        sites += 2 * [(self.contextual.size, self.settings.contextual_dropout)]
+        masks = variational_masks(keys, len(batch.source), sites)
+        on_words, on_decoder, on_lstms, on_contexts = masks[:2], masks[2:4], masks[4:7], masks[7:]
+        passage, answer = (
+            Text(self.words(ids) * on_word, contextual * on_context, ids != PAD)
+            for ids, contextual, on_word, on_context in zip(
+                (batch.source, batch.answer),
+                self.contextual(batch),
+                on_words,
+                on_contexts,
+                strict=True,
+            )
+        )
+        aligned = self.alignment(passage, self.features(batch), answer, on_lstms)
+        return aligned, (on_decoder[0], on_decoder[1])

@@ -40,12 +40,14 @@ def coverage_loss(
 
 
 class LSTMDecoder(nnx.Module):
-    def __init__(self, embed: int, hidden: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, embed: int, hidden: int, from_graph: bool, rngs: nnx.Rngs) -> None:
         def vector() -> nnx.Param:
             return nnx.Param(jax.nn.initializers.xavier_uniform()(rngs.params(), (hidden, 1))[:, 0])
 
-        self.first_h = linear(hidden, hidden, rngs)
-        self.first_c = linear(hidden, hidden, rngs)
+        self.from_graph = from_graph
+        if from_graph:
+            self.first_h = linear(hidden, hidden, rngs)
+            self.first_c = linear(hidden, hidden, rngs)
         # One map of [word; context], in two parts so that the word's can run outside the scan.
         self.word_input = linear(embed, embed, rngs)
         self.context_input = linear(hidden, embed, rngs, bias=False)
@@ -58,10 +60,11 @@ class LSTMDecoder(nnx.Module):
         self.copy_gate = linear(embed + 3 * hidden, 1, rngs)
 
     def remember(
-        self, nodes: Array, real: Array, graph: Array, word_dropout: Array, output_dropout: Array
+        self, nodes: Array, real: Array, summary: Any, word_dropout: Array, output_dropout: Array
     ) -> Memory:
-        first = self.first_h(graph), self.first_c(graph)
-        return Memory(nodes, self.key(nodes), real, *first, word_dropout, output_dropout)
+        """`summary` is the pooled graph, or else the encoder's final h and c."""
+        h, c = (self.first_h(summary), self.first_c(summary)) if self.from_graph else summary
+        return Memory(nodes, self.key(nodes), real, h, c, word_dropout, output_dropout)
 
     def start(self, memory: Memory, slots: int) -> State:
         h, c = (jnp.repeat(x[:, None], slots, axis=1) for x in (memory.first_h, memory.first_c))
@@ -85,7 +88,8 @@ class LSTMDecoder(nnx.Module):
         return jax.tree.map(lambda x: jnp.moveaxis(x, 0, 2), self._read(memory, words, *traces))
 
     def setup_flops(self, source: int) -> int:
-        return product_flops(self.first_h, self.first_c) + source * product_flops(self.key)
+        first = product_flops(self.first_h, self.first_c) if self.from_graph else 0
+        return first + source * product_flops(self.key)
 
     def step_flops(self, source: int) -> int:
         return product_flops(self) - self.setup_flops(1) + 4 * source * self.key.out_features

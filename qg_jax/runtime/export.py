@@ -10,12 +10,14 @@ from safetensors.numpy import load_file, save
 
 from qg_jax.errors import UserError
 from qg_jax.files import read_json, read_versioned, staged, write_json
+from qg_jax.layers.contextual import PRETRAINED
 from qg_jax.models.build import Architecture, Weights
+from qg_jax.pretrained.network import Network
 from qg_jax.pretrained.vectors import WordVectors
 from qg_jax.settings import Settings, from_dict
 from qg_jax.text.vocab import Vocabulary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _TABLE, _PRETRAINED = "vectors.table", "vectors.pretrained"
 
 
@@ -27,11 +29,15 @@ class SavedModel(NamedTuple):
 
 
 def save_model(folder: Path, model: SavedModel) -> None:
-    tensors = model.params | {_TABLE: model.vectors.table, _PRETRAINED: model.vectors.pretrained}
+    architecture, vectors = model.architecture, model.vectors
+    tensors = architecture.pretrained | model.params
+    tensors |= {_TABLE: vectors.table, _PRETRAINED: vectors.pretrained}
     with staged(folder) as scratch:
         config = {"format_version": FORMAT_VERSION, **dataclasses.asdict(model.settings)}
         write_json(scratch / "config.json", config)
-        write_json(scratch / "vocab.json", dataclasses.asdict(model.architecture.vocabulary))
+        write_json(scratch / "vocab.json", dataclasses.asdict(architecture.vocabulary))
+        if architecture.network:
+            write_json(scratch / "contextual.json", architecture.network.description)
         arrays = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
         (scratch / "model.safetensors").write_bytes(save(arrays))
 
@@ -47,12 +53,21 @@ def load_model(path: Path) -> SavedModel:
         vocabulary = Vocabulary.from_lists(read_json(folder / "vocab.json"))
         params = load_file(folder / "model.safetensors")
         vectors = WordVectors(params.pop(_TABLE), params.pop(_PRETRAINED))
+        network = _network(folder, params) if settings.model.has_network else None
+        width = vectors.table.shape[1]
+        architecture = Architecture(settings.model, vocabulary, width, network=network)
     except (UserError, SafetensorError, KeyError, TypeError) as error:
         raise UserError(f"The model in {folder} is damaged: {error}") from error
     if len(vectors.table) != vocabulary.size:
         raise UserError(
             f"{folder}: vocab.json gives {vocabulary.size} ids, the weights {len(vectors.table)}."
         )
-    architecture = Architecture(settings.model, vocabulary, vectors.table.shape[1])
+    for name in architecture.pretrained.keys() - architecture.param_shapes.keys():
+        del params[name]
     architecture.check({name: array.shape for name, array in params.items()}, folder)
     return SavedModel(settings, architecture, params, vectors)
+
+
+def _network(folder: Path, tensors: Weights) -> Network:
+    own = {n.removeprefix(PRETRAINED): x for n, x in tensors.items() if n.startswith(PRETRAINED)}
+    return Network(read_json(folder / "contextual.json"), own)

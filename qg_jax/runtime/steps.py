@@ -93,6 +93,7 @@ class Learner:
         self._optimizer = optax.chain(
             optax.clip_by_global_norm(own.clip_norm), optax.scale_by_adam()
         )
+        self._bert_rate = own.bert_learning_rate / own.learning_rate  # Halved with the main one.
         self._reward = Reward(vectors, settings.scst.wmd_weight)
         self._judges_on_host = stage == "scst" and settings.scst.reward == "host"
         judges_on_device = stage == "scst" and settings.scst.reward == "device"
@@ -178,7 +179,10 @@ class Learner:
         sums, weight = devices.total(own)
         gradient, metrics = jax.tree.map(lambda x: x / weight, sums)
         direction, optimizer = self._optimizer.update(gradient, state.optimizer)
-        params = jax.tree.map(lambda p, d: p - learning_rate * d, state.params, direction)
+        params = {}
+        for name, old in state.params.items():
+            share = self._bert_rate if name in self._architecture.pretrained else 1
+            params[name] = old - share * learning_rate * direction[name]
         norms = {"gradient_norm": optax.tree.norm(gradient), "weight_norm": optax.tree.norm(params)}
         return TrainState(params, optimizer), metrics | norms
 

@@ -13,7 +13,7 @@ from qg_jax.errors import UserError
 from qg_jax.files import read_versioned, write_json
 from qg_jax.settings import STEP_LIMITS, Settings, differences, from_dict
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _REMEDY = "Give another --workdir to start a new run."
 
 
@@ -58,6 +58,15 @@ class Workdir:
                 f"{self.path} holds a run on other data: its {' and '.join(changed)} changed "
                 f"since it began. {_REMEDY}"
             )
+
+    def reported_settings(self) -> Settings | None:
+        """The config to which the scores belong, if there are any. A raised limit is not in it."""
+        if not (self.metrics.is_file() and self.predictions.is_file()):
+            return None
+        path = next(filter(Path.is_file, [self.model / "config.json"]), self._config)
+        stored = read_versioned(path, FORMAT_VERSION)
+        stored.pop("run", None)
+        return from_dict(Settings, stored)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

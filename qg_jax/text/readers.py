@@ -8,7 +8,8 @@ from typing import Any
 
 from qg_jax.text.answers import locate
 from qg_jax.text.example import Passage, Row
-from qg_jax.text.records import BadRow, Problems, fields_of, read_records, text_field
+from qg_jax.text.fields import BadRow, Problems, fields_of, text_field
+from qg_jax.text.records import read_table
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ def _flat_records(
         else:
             problems.add(place, f'"{name}" must be a list')
 
-    for place, record in read_records(path, problems):
+    for place, record in read_table(path, problems):
         if not (isinstance(record, dict) and "data" in record and "context" not in record):
             yield place, record
             continue

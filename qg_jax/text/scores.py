@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 Words = Sequence[Hashable]
 Scores = dict[str, dict[str, float]]
+PROTOCOLS = ("per_example", "grouped")
 ORDERS = (1, 2, 3, 4)
 _ROUGE_BETA = 1.2
 
@@ -17,32 +18,43 @@ class Scored(NamedTuple):
     reference: Words
 
 
-def score(rows: Sequence[Scored]) -> Scores:
-    """Scores from 0 to 100: each row against its own reference, and grouped by context.
+class Corpus(NamedTuple):
+    questions: Sequence[Words]
+    references: Sequence[Sequence[Words]]
 
-    A group is scored by its last question, against all of its references.
-    """
+
+def score(rows: Sequence[Scored]) -> Scores:
+    """Scores from 0 to 100, under each protocol."""
+    return {protocol: _summary(*corpus_of(rows, protocol)) for protocol in PROTOCOLS}
+
+
+def corpus_of(rows: Sequence[Scored], protocol: str) -> Corpus:
+    """Each row against its own reference; or each context's last against all of its references."""
+    if protocol == "per_example":
+        return Corpus([row.question for row in rows], [[row.reference] for row in rows])
     last = {row.context: row.question for row in rows}
     references: dict[str, list[Words]] = {context: [] for context in last}
     for row in rows:
         references[row.context].append(row.reference)
-    return {
-        "per_example": _summary([row.question for row in rows], [[row.reference] for row in rows]),
-        "grouped": _summary(list(last.values()), list(references.values())),
-    }
+    return Corpus(list(last.values()), list(references.values()))
 
 
 def corpus_bleu(questions: Sequence[Words], references: Sequence[Sequence[Words]]) -> list[float]:
-    """BLEU-1 to BLEU-4, from 0 to 1, with each question's closest reference length."""
-    matched, possible = [0] * len(ORDERS), [0] * len(ORDERS)
-    length = wanted = 0
-    for question, options in zip(questions, references, strict=True):
-        length += len(question)
-        wanted += min((abs(len(option) - len(question)), len(option)) for option in options)[1]
-        for n in ORDERS:
-            matched[n - 1] += _matches(question, options, n)
-            possible[n - 1] += max(len(question) - n + 1, 0)
-    precisions = [hits / max(total, 1) for hits, total in zip(matched, possible, strict=True)]
+    """BLEU-1 to BLEU-4, from 0 to 1."""
+    counts = [bleu_counts(*pair) for pair in zip(questions, references, strict=True)]
+    return bleu_from_counts([sum(column) for column in zip(*counts, strict=True)])
+
+
+def bleu_counts(question: Words, references: Sequence[Words]) -> list[int]:
+    """What corpus BLEU adds up: the length, the closest reference's, matches, and n-grams."""
+    closest = min((abs(len(option) - len(question)), len(option)) for option in references)[1]
+    matched = [_matches(question, references, n) for n in ORDERS]
+    return [len(question), closest, *matched, *(max(len(question) - n + 1, 0) for n in ORDERS)]
+
+
+def bleu_from_counts(counts: Sequence[int]) -> list[float]:
+    length, wanted, *rest = counts
+    precisions = [rest[i] / max(rest[len(ORDERS) + i], 1) for i in range(len(ORDERS))]
     return [_brevity(length, wanted) * math.prod(precisions[:n]) ** (1 / n) for n in ORDERS]
 
 
@@ -67,7 +79,7 @@ def rouge_l(question: Words, references: Sequence[Words]) -> float:
     return (1 + _ROUGE_BETA**2) * precision * recall / (recall + _ROUGE_BETA**2 * precision)
 
 
-def _summary(questions: list[Words], references: list[list[Words]]) -> dict[str, float]:
+def _summary(questions: Sequence[Words], references: Sequence[Sequence[Words]]) -> dict[str, float]:
     bleu = corpus_bleu(questions, references)
     rouge = sum(map(rouge_l, questions, references)) / len(questions)
     return {f"bleu{n}": 100 * bleu[n - 1] for n in ORDERS} | {"rouge_l": 100 * rouge}

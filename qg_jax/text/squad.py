@@ -12,8 +12,9 @@ from qg_jax import assets
 from qg_jax.errors import UserError
 from qg_jax.files import staged
 from qg_jax.text.example import Passage, Row
+from qg_jax.text.fields import Problems
 from qg_jax.text.readers import read_rows
-from qg_jax.text.records import Problems, read_lines
+from qg_jax.text.textfile import read_lines
 
 log = logging.getLogger(__name__)
 

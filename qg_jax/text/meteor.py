@@ -1,0 +1,71 @@
+"""METEOR 1.5, from its authors' Java program. No other variant ever stands in for it."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from qg_jax.text.scores import Corpus, Words
+
+
+class Unavailable(Exception):
+    """Why METEOR was not computed."""
+
+
+def meteor(corpora: Sequence[Corpus]) -> list[float]:
+    """A score from 0 to 100 for each corpus. Java starts once, which takes some seconds."""
+    scores = []
+    with _scorer() as process:
+        for questions, references in corpora:
+            statistics = [
+                _ask(process, ["SCORE", *map(_line, options), _line(question)], 1)
+                for question, options in zip(questions, references, strict=True)
+            ]
+            scores.append(100 * float(_ask(process, ["EVAL", *statistics], len(statistics) + 1)))
+    return scores
+
+
+def _line(words: Words) -> str:
+    """The program reads a line at a time, and splits it at three bars."""
+    return " ".join(" ".join(map(str, words)).replace("|||", " ").split())
+
+
+def _ask(process: subprocess.Popen[str], parts: list[str], replies: int) -> str:
+    """The last of the replies."""
+    assert process.stdin and process.stdout
+    process.stdin.write(" ||| ".join(parts) + "\n")
+    process.stdin.flush()
+    return [process.stdout.readline() for _ in range(replies)][-1].strip()
+
+
+@contextmanager
+def _scorer() -> Iterator[subprocess.Popen[str]]:
+    package = importlib.util.find_spec("pycocoevalcap")
+    folders = (package and package.submodule_search_locations) or []
+    jar = next((jar for x in folders for jar in Path(x).glob("meteor/meteor-1.5.jar")), None)
+    if jar is None:
+        raise Unavailable('its extra is not installed: pip install ".[meteor]"')
+    home = os.environ.get("JAVA_HOME")
+    if not (java := shutil.which("java", path=Path(home, "bin") if home else None)):
+        raise Unavailable(f"there is no java {'in JAVA_HOME' if home else 'on the PATH'}")
+    command = [java, "-Xmx2G", "-Dfile.encoding=UTF-8", "-jar", str(jar)]
+    command += ["-", "-", "-stdio", "-l", "en", "-norm"]
+    with tempfile.TemporaryFile("w+") as errors:
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=errors, encoding="utf-8"
+        )
+        try:
+            yield process
+        except (OSError, ValueError) as error:
+            process.kill()
+            errors.seek(0)
+            raise Unavailable(f"Java failed: {errors.readline().strip() or error}") from error
+        finally:
+            process.kill()
+            with suppress(OSError, ValueError):
+                process.communicate()
