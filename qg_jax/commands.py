@@ -21,7 +21,8 @@ def run(flags: Namespace, overrides: Overrides) -> Any:
 
 def plan_sweep(flags: Namespace, overrides: Overrides) -> tuple[str, list[tables.Planned]]:
     """The sweep's name, and its runs."""
-    table, spec = _required(flags, "table"), flags.config or "sta"
+    table = _required(flags, "table")
+    spec = flags.config or tables.base_of(table)
     runs = tables.plan(
         config.resolve(spec, overrides), overrides, table, flags.rows or (), flags.seeds
     )
@@ -40,7 +41,7 @@ def _prepare(flags: Namespace, overrides: Overrides) -> Any:
     settings = config.resolve(_required(flags, "config"), overrides)
     from qg_jax.jobs.prepare import prepare
 
-    return prepare(settings.data)
+    return prepare(settings.data, settings.model)
 
 
 def _evaluate(flags: Namespace, overrides: Overrides) -> Any:

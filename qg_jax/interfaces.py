@@ -46,6 +46,8 @@ class Needs(NamedTuple):
     answer: bool = True
     graph: bool = True
     context: ContextReader | None = None
+    copies: bool = True  # Whether a target may hold a word that only copying can give.
+    target_cost: float = 0.4  # Of a padded target position, where a source position costs 1.
 
 
 class Readout(NamedTuple):
@@ -60,13 +62,16 @@ class Readout(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class OutputLayer:
-    """A frozen map from features to logits, for `size` ids and some spare rows.
+    """A map from features to logits, for `size` ids and some spare rows.
 
-    The bias is the last column: added apart, it would cost a pass over all the logits.
+    A frozen one has its bias as the last column: added apart, it would cost a pass over all the
+    logits. A trained one has `bias`.
     """
 
     matrix: Float[Array, "padded embed+1"]
     size: int = field(metadata={"static": True})
+    bias: Float[Array, "padded"] | None = None
+    reserved: int = field(default=0, metadata={"static": True})  # Placeholders, before the words.
 
 
 class Flops(NamedTuple):
@@ -76,6 +81,7 @@ class Flops(NamedTuple):
     decoder_step: float  # Without the output layer.
     output_layer: float  # For one token.
     frozen_encoder: float = 0  # Pretrained layers that take no gradient.
+    trains_output: bool = False
 
 
 class Seq2Seq(Protocol):
@@ -84,8 +90,8 @@ class Seq2Seq(Protocol):
     def encode(self, batch: Batch, keys: Key[Array, "batch"] | None) -> Any:
         """The memory. `keys` turns dropout on, for the decoder too."""
 
-    def start(self, memory: Any, slots: int) -> Any:
-        """The state before the first word."""
+    def start(self, memory: Any, slots: int, length: int) -> Any:
+        """The state before the first of at most `length` steps."""
 
     def step(
         self, memory: Any, state: Any, tokens: Int[Array, "batch slot"]
@@ -99,8 +105,8 @@ class Seq2Seq(Protocol):
     def links(self, batch: Batch) -> Float[Array, "batch source source"] | None:
         """For display: the weight that each word gives to each other in the passage graph."""
 
-    def flops(self, source_words: int, answer_words: int, room: int = 0) -> Flops:
-        """`room` is the ContextReader's, for this example."""
+    def flops(self, source_words: int, answer_words: int, room: int = 0, time: int = 0) -> Flops:
+        """`room` is the ContextReader's, and `time` is how many tokens a step looks back on."""
 
 
 class Loss(NamedTuple):

@@ -11,6 +11,8 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 # The log of zero, where a true -inf would make a gradient NaN.
 IMPOSSIBLE = -1e30
+BLOCK = 64  # Words that are ranked and sampled as one, before looking inside.
+_CHUNK = 1600  # Words whose logits stay in the cache between the loss's two products.
 # Each block size, largest first, with the fewest rows that are worth it. The last takes any.
 BlockSizes = Sequence[tuple[int, int]]
 
@@ -20,8 +22,23 @@ def masked_softmax(scores: Float[Array, "... n"], mask: Bool[Array, "... n"]) ->
 
 
 def layer_norm(x: Float[Array, "... n"], epsilon: float) -> Array:
-    centred = x - x.mean(axis=-1, keepdims=True)
-    return centred * lax.rsqrt((centred * centred).mean(axis=-1, keepdims=True) + epsilon)
+    return _standardised(x.reshape(-1, x.shape[-1]), epsilon).reshape(x.shape)
+
+
+def _standardise(x: Array, epsilon: float) -> tuple[Array, tuple[Array, Array]]:
+    centred = x - x.mean(axis=1, keepdims=True)
+    scale = lax.rsqrt((centred * centred).mean(axis=1, keepdims=True) + epsilon)
+    return centred * scale, (centred * scale, scale)
+
+
+def _standardise_backward(_: float, kept: tuple[Array, Array], d: Array) -> tuple[Array]:
+    """In two sums. The automatic gradient takes twice as many passes."""
+    y, scale = kept
+    return (scale * (d - d.mean(axis=1, keepdims=True) - y * (d * y).mean(axis=1, keepdims=True)),)
+
+
+_standardised = jax.custom_vjp(lambda x, epsilon: _standardise(x, epsilon)[0], nondiff_argnums=(1,))
+_standardised.defvjp(_standardise, _standardise_backward)
 
 
 def row_keys(key: Key[Array, ""], places: Int[Array, "batch"]) -> Key[Array, "batch"]:
@@ -30,6 +47,15 @@ def row_keys(key: Key[Array, ""], places: Int[Array, "batch"]) -> Key[Array, "ba
 
 def round_up(n: int, multiple: int) -> int:
     return -(-n // multiple) * multiple
+
+
+def chunks(vocab_size: int) -> int:
+    return -(-vocab_size // _CHUNK)
+
+
+def padded(vocab_size: int) -> int:
+    """The rows of an output layer that divides into whole chunks of whole blocks."""
+    return round_up(vocab_size, chunks(vocab_size) * BLOCK)
 
 
 def map_active(

@@ -13,6 +13,14 @@ PARTS = ("train", "dev", "test")
 STAGES = ("xent", "scst")
 STEP_LIMITS = ("xent.max_steps", "scst.max_steps")
 NO_STEP_LIMIT = 1_000_000_000
+_ELMO = (
+    "https://allennlp.s3.amazonaws.com/models/elmo/2x4096_512_2048cnn_2xhighway/"
+    "elmo_2x4096_512_2048cnn_2xhighway"
+)
+_KEYS_OF_FAMILY = {
+    "graph2seq": ("alignment", "graph", "neighbours", "graph_net", "hops", "rnn_dropout"),
+    "transformer": ("blocks", "heads", "feed_forward_size", "block_dropout", "copy", "subwords"),
+}
 _KINDS = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
 Group = TypeVar("Group")
 
@@ -76,33 +84,66 @@ class ModelSettings:
     bert: str = _one_of("none", "tuned", "frozen", "cached")
     bert_name: str = _rule("bert-large-uncased", bool, "the name or folder of a BERT model")
     bert_window: int = _at_least(512, 4)
+    elmo: bool = False
+    elmo_options: str = _rule(f"{_ELMO}_options.json", bool, "a path or an address")
+    elmo_weights: str = _rule(f"{_ELMO}_weights.hdf5", bool, "a path or an address")
     contextual_dropout: float = _dropout(0.4)
+    family: str = _one_of("graph2seq", "transformer")
+    blocks: int = _at_least(2, 1)
+    heads: int = _at_least(2, 1)
+    feed_forward_size: int = _at_least(512, 1)
+    block_dropout: float = _dropout(0.1)
+    copy: bool = True
+    output_words: int = _at_least(0, 0)
+    placeholders: bool = False
+    plain_words: int = _at_least(0, 0)
+    subwords: int = _at_least(0, 0)
 
     def __post_init__(self) -> None:
-        if self.graph_net == "none" and self.graph != "static":
-            raise UserError(
-                f"model.graph={self.graph} needs a graph network, but model.graph_net is none."
-            )
+        is_transformer = self.family == "transformer"
+        other = "graph2seq" if is_transformer else "transformer"
+        for name in _KEYS_OF_FAMILY[other]:
+            if getattr(self, name) != getattr(ModelSettings, name):
+                raise UserError(f"model.{name} is for the {other} family, not for {self.family}.")
+        conflicts = {
+            f"model.graph={self.graph} needs a graph network, but model.graph_net is none.": (
+                self.graph_net == "none" and self.graph != "static"
+            ),
+            "model.bert and model.elmo fill the same slot. Choose one.": (
+                self.elmo and self.bert != "none"
+            ),
+            f"model.heads ({self.heads}) must divide model.hidden_size ({self.hidden_size}).": (
+                is_transformer and self.hidden_size % self.heads
+            ),
+            "The Transformer and placeholders need model.output_words, to train their outputs.": (
+                (is_transformer or self.placeholders) and not self.output_words
+            ),
+            "model.subwords does not go with placeholders, BERT or ELMo, which work on words.": (
+                self.subwords and (self.placeholders or self.has_network)
+            ),
+        }
+        for message in filter(conflicts.get, conflicts):
+            raise UserError(message)
 
     @property
     def aligns_words(self) -> bool:
-        return self.alignment in ("both", "word")
+        return self.reads_answer and self.alignment != "hidden"
 
     @property
     def aligns_states(self) -> bool:
-        return self.alignment in ("both", "hidden")
+        return self.reads_answer and self.alignment != "word"
 
     @property
     def reads_answer(self) -> bool:
-        return self.alignment != "none"
+        return self.family == "graph2seq" and self.alignment != "none"
 
     @property
     def has_network(self) -> bool:
-        return self.bert != "none"
+        return self.elmo or self.bert != "none"
 
     @property
     def reads_parse(self) -> bool:
-        return self.graph != "dynamic" and self.graph_net != "none"
+        return self.family == "graph2seq" and self.graph != "dynamic" and self.graph_net != "none"
 
 
 @dataclass(frozen=True)
@@ -114,6 +155,11 @@ class StageSettings:
     eval_every: int = _at_least(0, 0)
     halve_after: int = _at_least(3, 1)
     stop_after: int = _at_least(10, 1)
+    warmup_steps: int = _at_least(0, 0)
+
+    def warmth(self, step: int) -> float:
+        """The share of the learning rate that a step takes."""
+        return min(1.0, (step + 1) / max(self.warmup_steps, 1))
 
 
 @dataclass(frozen=True)

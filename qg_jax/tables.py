@@ -68,7 +68,32 @@ ABLATIONS = {
     "seq2seq": _graph2seq("G2S_sta w/ Seq2Seq", 16.14, graph_net="none"),
     "gcn": _graph2seq("G2S_sta w/ GCN", 14.47, graph_net="gcn"),
 }
+
+
+def _transformer(title: str, *published: float, **switches: Any) -> Row:
+    scores = dict(zip(("bleu4", "rouge_l"), published, strict=False))
+    keys = dict.fromkeys(("copy", "placeholders", "elmo"), False) | {"subwords": 0} | switches
+    overrides = {"model.family": "transformer"} | {f"model.{key}": x for key, x in keys.items()}
+    return Row(title, overrides, published={"du": scores} if scores else {})
+
+
+_ORIGINAL_SIZE = {"blocks": 6, "hidden_size": 512, "feed_forward_size": 2048, "heads": 8}
+TRANSFORMERS = {
+    "base": _transformer("Transformer_base", 7.66, 35.69),
+    "vanilla": _transformer("Vanilla Transformer", 6.04, 33.17, **_ORIGINAL_SIZE),
+    "copy": _transformer("+Copy", 9.32, 37.28, copy=True),
+    "elmo": _transformer("+ELMO", 10.62, 38.32, elmo=True),
+    "copy_elmo": _transformer("+Copy+ELMO", 11.58, 39.22, copy=True, elmo=True),
+    "ph": _transformer("+PH", 12.49, 39.26, placeholders=True),
+    "ph_elmo": _transformer("+PH+ELMO", 12.92, 40.23, placeholders=True, elmo=True),
+    "ph_copy": _transformer("+PH+Copy", 13.0, 39.63, placeholders=True, copy=True),
+    "ph_copy_elmo": _transformer(
+        "+PH+Copy+ELMO", 13.23, 40.22, placeholders=True, copy=True, elmo=True
+    ),
+    "subword": _transformer("Subwords, not in the poster", subwords=16_000),
+}
 TABLES = {
+    "transformer": TRANSFORMERS,
     "table5": ABLATIONS,
     "hops": {f"hops_{n}": Row(f"{n} hops", {"model.hops": n}) for n in range(1, 7)},
     "seeds": {"base": Row("The base config", {})},
@@ -110,9 +135,19 @@ def plan(
 def published_row(settings: Settings) -> Row | None:
     """The papers' row whose switches these settings have, whatever their sizes and budget."""
     ours, defaults = flatten(settings), flatten(Settings())
-    switches = {key for row in ABLATIONS.values() for key in row.overrides}
-    for row in ABLATIONS.values():
-        agrees = all(ours[key] == row.overrides.get(key, defaults[key]) for key in switches)
-        if agrees and row.rl == bool(settings.scst.max_steps):
-            return row
-    return None
+    rows = TRANSFORMERS if settings.model.family == "transformer" else ABLATIONS
+    switches = {key for row in rows.values() for key in row.overrides}
+    switches -= {f"model.{name}" for name in _ORIGINAL_SIZE}
+    unless_set = {key: defaults[key] for key in (*switches, "model.bert", "model.elmo")}
+    agreeing = [
+        row
+        for row in rows.values()
+        if (unless_set | dict(row.overrides)).items() <= ours.items()
+        and bool(row.rl) == bool(settings.scst.max_steps)
+    ]
+    return max(agreeing, key=lambda row: len(row.overrides), default=None)
+
+
+def base_of(family: str) -> str:
+    """The shipped config on which that family's rows rest."""
+    return "transformer" if family == "transformer" else "sta"

@@ -1,8 +1,9 @@
-"""A tiny BERT with random weights, in the files and under the names of the published ones."""
+"""A tiny BERT and ELMo with random weights, in files like the published ones."""
 
 import json
 import string
 
+import h5py
 import numpy as np
 from safetensors.numpy import save_file
 
@@ -42,3 +43,37 @@ def write_bert(folder):
     }
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     return folder
+
+
+def write_elmo(folder, width=4, units=6, filters=((1, 3), (3, 5)), embed=2):
+    """Returns the config keys that name its two files."""
+    lstm = {"projection_dim": width, "dim": units, "n_layers": 2, "use_skip_connections": True}
+    cnn = {"embedding": {"dim": embed}, "filters": filters, "n_highway": 2, "activation": "relu"}
+    options = {
+        "lstm": lstm | {"cell_clip": 3, "proj_clip": 3},
+        "char_cnn": cnn | {"n_characters": 262, "max_characters_per_token": 50},
+    }
+    (folder / "options.json").write_text(json.dumps(options))
+    total = sum(count for _, count in filters)
+    shapes = {
+        "char_embed": (261, embed),
+        "CNN_proj/W_proj": (total, width),
+        "CNN_proj/b_proj": (width,),
+    }
+    for i, (size, count) in enumerate(filters):
+        shapes |= {f"CNN/W_cnn_{i}": (1, size, embed, count), f"CNN/b_cnn_{i}": (count,)}
+    for k in range(2):
+        for part in ("carry", "transform"):
+            shapes |= {f"CNN_high_{k}/W_{part}": (total, total), f"CNN_high_{k}/b_{part}": (total,)}
+        for layer in range(2):
+            cell = f"RNN_{k}/RNN/MultiRNNCell/Cell{layer}/LSTMCell"
+            shapes |= {f"{cell}/W_0": (2 * width, 4 * units), f"{cell}/B": (4 * units,)}
+            shapes[f"{cell}/W_P_0"] = units, width
+    random = np.random.default_rng(0)
+    with h5py.File(folder / "weights.hdf5", "w") as file:
+        for name, shape in shapes.items():
+            file[name] = random.standard_normal(shape, np.float32) / np.float32(shape[0] ** 0.5)
+    return {
+        "model.elmo_options": str(folder / "options.json"),
+        "model.elmo_weights": str(folder / "weights.hdf5"),
+    }

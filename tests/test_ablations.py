@@ -1,7 +1,6 @@
 """Each switch of Graph2Seq against plain NumPy, and each shipped config through a real step."""
 
 import dataclasses
-import zlib
 
 import jax
 import numpy as np
@@ -30,23 +29,15 @@ SWITCHES = [
 ]
 
 
-def by_name(architecture):
-    """Variants share the values of the parameters that they share."""
-    return {
-        name: np.random.default_rng(zlib.crc32(name.encode())).normal(0, 0.4, x.shape).astype("f4")
-        for name, x in architecture.param_shapes.items()
-    }
-
-
 def encoder(settings):
     architecture = Architecture(settings, toy.VOCABULARY, toy.EMBED)
-    params = by_name(architecture)
+    params = toy.by_name(architecture)
     model = architecture.bind(*jax.device_put((params, architecture.frozen(toy.vectors().table))))
     return architecture, params, jax.jit(lambda batch: model.encode(batch, None))
 
 
 def oracle(settings, row):
-    params = by_name(Architecture(settings, toy.VOCABULARY, toy.EMBED))
+    params = toy.by_name(Architecture(settings, toy.VOCABULARY, toy.EMBED))
     return paper.Model(params, toy.vectors().table, toy.VOCABULARY, settings, row)
 
 
@@ -117,7 +108,7 @@ def test_every_config_builds_and_takes_a_step(spec, tiny_bert):
     small |= {"xent.forcing": "1", "xent.forcing_decay": "1", "decode.max_words": "6"}
     settings = config.resolve(spec, small)
     architecture = Architecture(settings.model, toy.VOCABULARY, toy.EMBED)
-    params = by_name(architecture)
+    params = toy.by_name(architecture)
     params |= {name: x for name, x in architecture.pretrained.items() if name in params}
     stage = "scst" if spec.endswith("_rl") else "xent"
     learner, own = Learner(stage, settings, architecture, toy.vectors()), getattr(settings, stage)

@@ -8,26 +8,31 @@ import jax
 import numpy as np
 from numpy.testing import assert_allclose
 
-from qg_jax.models.build import Architecture
 from qg_jax.runtime import devices
 from qg_jax.runtime.steps import Controls, Decoder, Learner
 from tests import runs, toy
 
 SETTINGS = toy.changed(scst={"samples": 2, "clip_norm": 1e9}, xent={"clip_norm": 1e9})
+TRANSFORMER = toy.changed(
+    dataclasses.replace(SETTINGS, model=toy.TRANSFORMER),
+    xent={"forcing": 1.0, "forcing_decay": 1.0},
+)
 
 
 def set_up(settings, parts):
     """The batch of 6 divides neither among 4 devices nor into 4 parts."""
-    architecture = Architecture(settings.model, toy.VOCABULARY, toy.EMBED, settings.dtype)
-    batch = toy.batch_of(toy.examples(6), size=len(devices.own_places(6, parts)))
-    return architecture, devices.replicate(architecture.frozen(toy.vectors().table)), batch
+    architecture = toy.weights(settings.model)[0].in_precision(settings.dtype)
+    vocabulary, size = architecture.vocabulary, len(devices.own_places(6, parts))
+    batch = toy.batch_of(toy.examples(6), toy.SHAPE, size, vocabulary, architecture.needs())
+    frozen = architecture.frozen(toy.vectors(vocabulary.size).table)
+    return architecture, devices.replicate(frozen), batch
 
 
 @functools.cache
 def step(stage, settings=SETTINGS):
     architecture, frozen, batch = set_up(settings, settings.accumulation_steps)
     learner = Learner(stage, settings, architecture, toy.vectors())
-    state = devices.replicate(learner.fresh_state(toy.weights()[1]))
+    state = devices.replicate(learner.fresh_state(toy.weights(settings.model)[1]))
     state, metrics = learner(state, frozen, learner.feed(batch), Controls(5, 1e-3, 0.5))
     # After one step, Adam's first moment is a tenth of the gradient.
     gradient = {name: 10 * moment for name, moment in state.optimizer[1].mu.items()}
@@ -43,6 +48,7 @@ def beams(settings=SETTINGS):
 
 def everything():
     found = {"beam": beams(), "xent": step("xent"), "scst": step("scst")}
+    found["transformer"] = step("xent", TRANSFORMER)
     return {f"{kind} {name}": x for kind, values in found.items() for name, x in values.items()}
 
 
@@ -71,9 +77,10 @@ def test_accumulating_gives_the_whole_batchs_gradient():
 
 
 def test_an_accelerators_code_and_reward_give_the_gradient_of_the_hosts(monkeypatch):
-    wanted = step("scst")
+    wanted, transformer = step("scst"), step("xent", TRANSFORMER)
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda *a, cpu, default: default(*a))
     assert_close(step("scst", toy.changed(SETTINGS, scst={"reward": "device"})), wanted, 2e-3)
+    assert_close(step.__wrapped__("xent", TRANSFORMER), transformer, 2e-4)
 
 
 def test_bfloat16_is_close_to_float32_and_keeps_float32_weights():

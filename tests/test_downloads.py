@@ -10,7 +10,9 @@ import pytest
 
 from qg_jax import assets
 from qg_jax.errors import UserError
+from qg_jax.pretrained import elmo
 from qg_jax.text import squad
+from tests import pretrained
 from tests.test_readers import SQUAD
 
 ZHOU = {"source.txt": "ida ran .", "target.txt": "who ran ?", "bio": "B O O", "case": "UP LOW LOW"}
@@ -124,3 +126,15 @@ def test_a_pipeline_comes_from_the_hub_or_the_error_gives_the_command(tmp_path, 
     folder = assets.fetch_pipeline("en_core_web_trf")
     assert (folder / "config.cfg").read_text() == "spacy/en_core_web_trf"
     assert assets.pipeline_identity("en_core_web_trf") == "en_core_web_trf-3.7.1"
+
+
+def test_elmo_is_downloaded_once_from_its_address(served, tmp_path):
+    paths = pretrained.write_elmo(tmp_path).values()
+    addresses = [f"{squad.SQUAD_URL}/{name}" for name in ("options.json", "weights.hdf5")]
+    served["/options.json"] = (tmp_path / "options.json").read_bytes()
+    with pytest.raises(UserError, match=r"404.*Set model\.elmo_weights"):
+        elmo.load(*addresses)
+    served["/weights.hdf5"] = (tmp_path / "weights.hdf5").read_bytes()
+    assert elmo.load(*addresses).digest == elmo.load(*paths).digest
+    served.clear()
+    assert elmo.load(*addresses).description["layers"] == 2

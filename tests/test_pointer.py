@@ -114,3 +114,31 @@ def test_mapping_over_active_rows(way):
         found = mapped(x, active)
         assert_array_equal(found["sum"], x.sum(axis=1) * active)
         assert_array_equal(found["twice"], 2 * x * active[:, None])
+
+
+def test_a_trained_output_layer_has_the_plain_mixtures_loss_and_gradients():
+    table, _, readout, source = problem(64, 160)
+    random = np.random.default_rng(1)
+    bias = np.where(np.arange(64) < END, numerics.IMPOSSIBLE, random.normal(size=64)).astype("f4")
+    ids = np.where(np.arange(160) % 2, random.integers(END, 64, 160), source[:, 1])
+    ids[::3], weights = source[::3, 2], random.normal(size=160)
+
+    def ours(table, bias, readout, real):
+        timed = jax.tree.map(lambda x: x[:, :, None], readout)
+        asked = source, ids[:, None, None], real[:, None, None], weights[:, None]
+        return 2 * pointer.weighted_loss(OutputLayer(table, 64, bias), timed, *asked)[0]
+
+    def plain(table, bias, readout, real):
+        readout = readout._replace(
+            features=jnp.pad(readout.features, [(0, 0), (0, 0), (0, 1)], constant_values=1)
+        )
+        whole = extended(jnp.column_stack([table, bias]), readout, source)
+        return -2 * (jnp.log(whole[np.arange(160), ids]) * real) @ weights
+
+    functions = [jax.jit(jax.value_and_grad(f, (0, 1, 2))) for f in (ours, plain)]
+    for count in (0, 128, 129, 145, 160):  # Round the sizes that a CPU chooses among.
+        real = random.permutation(160) < count
+        for a, b in zip(
+            *(jax.tree.leaves(f(table, bias, readout, real)) for f in functions), strict=True
+        ):
+            assert_allclose(a, b, rtol=2e-3, atol=2e-4)

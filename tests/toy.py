@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import zlib
 
 import jax
 import numpy as np
@@ -12,8 +13,9 @@ from qg_jax.data.store import Store
 from qg_jax.models.build import Architecture
 from qg_jax.pretrained.vectors import WordVectors
 from qg_jax.settings import DecodeSettings, ModelSettings, Settings
+from qg_jax.text import placeholders
 from qg_jax.text.example import Example, Token
-from qg_jax.text.vocab import FIRST_WORD, Vocabulary
+from qg_jax.text.vocab import END, FIRST_WORD, Vocabulary
 
 VOCABULARY = Vocabulary(tuple(f"w{i}" for i in range(20)), ("A", "B", "C"), ("O", "X"))
 EMBED = 8
@@ -23,6 +25,21 @@ SETTINGS = Settings(
     model=ModelSettings(hidden_size=12, hops=2),
     decode=DecodeSettings(beam_size=3, min_words=1, max_words=6),
 )
+TRANSFORMER = ModelSettings(
+    family="transformer",
+    hidden_size=12,
+    feed_forward_size=10,
+    features=False,
+    output_words=14,
+    placeholders=True,
+)
+
+
+def vocabulary_of(settings):
+    held = placeholders.spellings(VOCABULARY.ner_tags) if settings.placeholders else []
+    outputs = settings.output_words and len(held) + settings.output_words
+    words = (*held, *VOCABULARY.words)
+    return dataclasses.replace(VOCABULARY, words=words, outputs=outputs, placeholders=len(held))
 
 
 def examples(count=6, seed=0):
@@ -68,13 +85,23 @@ def vectors(size=VOCABULARY.size, embed=EMBED):
 @functools.cache
 def weights(settings=SETTINGS.model):
     """(architecture, params, frozen). Large random weights and biases, so that every term shows."""
-    architecture = Architecture(settings, VOCABULARY, EMBED)
+    architecture = Architecture(settings, vocabulary_of(settings), EMBED)
     random = np.random.default_rng(2)
     params = {
         name: random.normal(scale=0.4, size=shape.shape).astype(np.float32)
         for name, shape in architecture.param_shapes.items()
     }
-    return architecture, params, architecture.frozen(vectors().table)
+    if settings.output_words:
+        params["words.output_bias"][END] += 3  # Or few of its questions would ever end.
+    return architecture, params, architecture.frozen(vectors(architecture.vocabulary.size).table)
+
+
+def by_name(architecture):
+    """Variants share the values of the parameters that they share."""
+    return {
+        name: np.random.default_rng(zlib.crc32(name.encode())).normal(0, 0.4, x.shape).astype("f4")
+        for name, x in architecture.param_shapes.items()
+    }
 
 
 def model(settings=SETTINGS.model):

@@ -1,14 +1,17 @@
-"""Gathers a store's rows into padded batches of one vocabulary's ids."""
+"""Gathers a store's rows into padded batches of one vocabulary's ids, and spells ids again."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from qg_jax.data.buckets import Bucket, make_buckets
 from qg_jax.data.graphs import passage_graphs
+from qg_jax.data.lexicon import in_subwords
 from qg_jax.data.store import Store, release_pages
 from qg_jax.interfaces import Batch, Needs, Wording
-from qg_jax.text.vocab import END, PAD, UNKNOWN, Vocabulary, tag_ids
+from qg_jax.text import subwords
+from qg_jax.text.vocab import END, PAD, UNKNOWN, Vocabulary, tag_ids, without_end
 
 
 class Batcher:
@@ -16,7 +19,11 @@ class Batcher:
         self, store: Store, vocabulary: Vocabulary, max_target: int, needs: Needs | None = None
     ) -> None:
         """`max_target` is the most target tokens a row gets, END included; 0 to give none."""
-        self.store, self.vocabulary, self._needs = store, vocabulary, needs or Needs()
+        self.examples, self.vocabulary, self._needs = store, vocabulary, needs or Needs()
+        # In the model's own units.
+        self.store = store = (
+            in_subwords(store, vocabulary.subwords) if vocabulary.subwords else store
+        )
         self._word_ids = np.array(vocabulary.word_ids(store.words), np.int32)
         self._pos_ids = np.array(tag_ids(vocabulary.pos_tags, store.pos_tags), np.int32)
         self._ner_ids = np.array(tag_ids(vocabulary.ner_tags, store.ner_tags), np.int32)
@@ -33,7 +40,19 @@ class Batcher:
         return np.column_stack([np.maximum(self.lengths[:, 0], self.rooms), self.lengths[:, 1:]])
 
     def buckets(self, most: int, batch_size: int) -> list[Bucket]:
-        return make_buckets(self.extents, most, batch_size)
+        return make_buckets(self.extents, most, batch_size, self._needs.target_cost)
+
+    def representatives(self) -> np.ndarray:
+        """For each row, the first that gives the model the same input."""
+        if self._needs.answer or self._needs.graph:
+            return np.arange(len(self.store))
+        firsts: dict[Any, int] = {}
+        a, found = self.store.arrays, []
+        for row, (_, context) in enumerate(self.store.ids_and_contexts):
+            span = slice(*a.source_offsets[row : row + 2])
+            key = context, *(x[span].tobytes() for x in (a.words, a.capitals, a.pos, a.ner))
+            found.append(firsts.setdefault(key, row))
+        return np.array(found)
 
     def batch(self, bucket: Bucket, places: range) -> Batch:
         """The bucket's rows at `places`, as NumPy arrays. Past its end come weightless repeats."""
@@ -61,20 +80,24 @@ class Batcher:
                 arrays.opens_sentence,
             )
         )
-        release_pages(*arrays)
-
-        def ids(words: np.ndarray, is_real: np.ndarray) -> Any:
-            same = (words[:, :, None] == source[:, None, :]) & real[:, None, :]
-            known = self._word_ids[words]
-            copy_ids = self.vocabulary.size + same.argmax(axis=2).astype(np.int32)
-            copied = (known == UNKNOWN) & same.any(axis=2)
-            return np.where(is_real, np.where(copied, copy_ids, known), PAD)
-
-        target = ids(question, real_target)
-        target[real_target & (np.arange(shape.target) == self.store.lengths[rows, 2, None])] = END
+        held = self._placeholders(rows, shape.source)
         contextual = None
         if reader := self._needs.context:
             contextual = reader.inputs([*map(self._wording, rows)], shape.source, shape.answer)
+        release_pages(*arrays)
+
+        def ids(words: np.ndarray, is_real: np.ndarray, copies: bool = True) -> Any:
+            """UNKNOWN for a word that can be neither generated nor copied."""
+            same = (words[:, :, None] == source[:, None, :]) & real[:, None, :]
+            first, is_there = same.argmax(axis=2).astype(np.int32), same.any(axis=2)
+            found = np.take_along_axis(held, first, axis=1) * is_there
+            found = np.where(found > 0, found, self._word_ids[words])
+            found = np.where(is_there & (found == UNKNOWN), self.vocabulary.size + first, found)
+            is_possible = (found < self.vocabulary.output_size) | (is_there & copies)
+            return np.where(is_real, np.where(is_possible, found, UNKNOWN), PAD)
+
+        target = ids(question, real_target, self._needs.copies)
+        target[real_target & (np.arange(shape.target) == self.store.lengths[rows, 2, None])] = END
         return Batch(
             weight=(place < len(bucket.rows)).astype(np.float32),
             place=place,
@@ -87,6 +110,21 @@ class Batcher:
             target=target,
             contextual=contextual,
         )
+
+    def spell(self, row: int, tokens: Iterable[int]) -> list[str]:
+        """The words of a question about that row: never a placeholder, nor a piece of a word."""
+        store = self.store
+        units = self.vocabulary.spell(without_end(tokens), store.source(row), store.entities(row))
+        return subwords.join(units) if self.vocabulary.subwords else units
+
+    def _placeholders(self, rows: np.ndarray, width: int) -> np.ndarray:
+        """The placeholder at each source position, or 0."""
+        held = np.zeros((len(rows), width), np.int32)
+        for n, row in enumerate(rows if self.vocabulary.placeholders else ()):
+            words = self.store.source(row)
+            ids = self.vocabulary.placeholder_ids(words, self.store.entities(row))
+            held[n, : len(words)] = [ids.get(word, 0) for word in words]
+        return held
 
     def _wording(self, row: int) -> Wording:
         words = self.store.written(row)

@@ -5,9 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-# What one more position costs on each axis of a Shape, relative to the source's. A padded target
-# position is cheap because the output layer skips it.
-_COSTS = np.array([1.0, 0.15, 0.4])
+_ANSWER_COST = 0.15  # Of one more position, relative to one more of the source.
 _STEPS = np.array([2, 2, 2])
 _MIN_BATCHES_PER_BUCKET = 20
 
@@ -23,34 +21,39 @@ class Bucket(NamedTuple):
     rows: Int[np.ndarray, "rows"]
 
 
-def make_buckets(lengths: Int[np.ndarray, "rows 3"], most: int, batch_size: int) -> list[Bucket]:
+def make_buckets(
+    lengths: Int[np.ndarray, "rows 3"], most: int, batch_size: int, target_cost: float = 0.4
+) -> list[Bucket]:
     """Puts every row in the cheapest shape that holds it. Small data gets fewer shapes."""
     most = max(1, min(most, len(lengths) // (batch_size * _MIN_BATCHES_PER_BUCKET)))
     cells, cell_of_row, counts = np.unique(
         -(-lengths // _STEPS) * _STEPS, axis=0, return_inverse=True, return_counts=True
     )
-    shapes = _cheapest_shapes(cells, counts, most)
-    choice = _costs(cells, shapes).argmin(axis=0)[cell_of_row.ravel()]
+    prices = np.array([1.0, _ANSWER_COST, target_cost])
+    shapes = _cheapest_shapes(cells, counts, most, prices)
+    choice = _costs(cells, shapes, prices).argmin(axis=0)[cell_of_row.ravel()]
     return [
         Bucket(Shape(*map(int, shapes[i])), np.flatnonzero(choice == i)) for i in np.unique(choice)
     ]
 
 
-def _costs(cells: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+def _costs(cells: np.ndarray, shapes: np.ndarray, prices: np.ndarray) -> np.ndarray:
     """(shapes, cells): the cost of a row of each cell in each shape, infinite if it is too big."""
     fits = (cells[None] <= shapes[:, None]).all(axis=2)
-    return np.where(fits, (shapes @ _COSTS)[:, None], np.inf)
+    return np.where(fits, (shapes @ prices)[:, None], np.inf)
 
 
-def _cheapest_shapes(cells: np.ndarray, counts: np.ndarray, most: int) -> np.ndarray:
+def _cheapest_shapes(
+    cells: np.ndarray, counts: np.ndarray, most: int, prices: np.ndarray
+) -> np.ndarray:
     """Starts from the shape that holds all, adds the best one at a time, then revisits each."""
     axes = [np.unique(column) for column in cells.T]
     grid = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
     where = tuple(np.searchsorted(axis, column) for axis, column in zip(axes, cells.T, strict=True))
-    price = grid @ _COSTS
+    price = grid @ prices
 
     def best_addition(shapes: list[np.ndarray]) -> np.ndarray:
-        paid = _costs(cells, np.array(shapes)).min(axis=0)
+        paid = _costs(cells, np.array(shapes), prices).min(axis=0)
         saving = np.zeros(price.shape)
         for level in np.unique(paid):
             held = np.zeros(price.shape)

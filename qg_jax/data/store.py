@@ -101,6 +101,10 @@ class Store:
         start, end = self.arrays.source_offsets[i : i + 2]
         return [self.words[word] for word in self.arrays.words[start:end].tolist()]
 
+    def entities(self, i: int) -> list[str]:
+        start, end = self.arrays.source_offsets[i : i + 2]
+        return [self.ner_tags[tag] for tag in self.arrays.ner[start:end].tolist()]
+
     def written(self, i: int) -> list[str]:
         """The source's words with their capitals, and with ordinary brackets and quotes."""
         start, end = self.arrays.source_offsets[i : i + 2]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from qg_jax.decoding import softmax
+from qg_jax.decoding import softmax, trained_softmax
 from qg_jax.decoding.search import Choices, Step
 from qg_jax.interfaces import OutputLayer, Readout, Seq2Seq
 from qg_jax.numerics import IMPOSSIBLE, map_active
@@ -28,11 +28,34 @@ def log_prob(
     ids: Int[Array, "batch slot time"],
     real: Bool[Array, "batch slot time"],
 ) -> Float[Array, "batch slot time"]:
-    """The mixture's log-probability of each id, and 0 where not `real`."""
+    """The mixture's log-probability of each id, and 0 where not `real`. For a frozen layer."""
     features = readout.features.reshape(ids.size, -1)
     generated = softmax.log_prob(layer, features, ids.ravel(), real.ravel()).reshape(ids.shape)
     same = ids[..., None] == source[:, None, None, :]
     return jnp.where(real, _mix(generated, readout.attention, same, readout.copy_logit), 0)
+
+
+def weighted_loss(
+    layer: OutputLayer,
+    readout: Readout,
+    source: Int[Array, "batch source"],
+    ids: Int[Array, "batch slot time"],
+    real: Bool[Array, "batch slot time"],
+    weights: Float[Array, "batch slot"],
+) -> tuple[Float[Array, ""], Float[Array, "batch slot time"]]:
+    """The weighted sum of negative log-probabilities; and, without gradient, each one."""
+    each = weights[..., None] * real
+    if layer.bias is None:
+        log_probs = log_prob(layer, readout, source, ids, real)
+        return -(each * log_probs).sum(), lax.stop_gradient(log_probs)
+    # The mixture is (1 - gate) (P_vocabulary + odds of the gate x attention on the word).
+    copied = _copied(readout.attention, ids[..., None] == source[:, None, None, :])
+    rival, kept = readout.copy_logit + copied, jax.nn.log_sigmoid(-readout.copy_logit)
+    tokens = trained_softmax.Tokens(ids.ravel(), real.ravel(), each.ravel())
+    features = readout.features.reshape(ids.size, -1)
+    total, generated = trained_softmax.weighted_loss(layer, features, rival.ravel(), tokens)
+    log_probs = jnp.where(real, kept + jnp.logaddexp(generated.reshape(ids.shape), rival), 0)
+    return total - (each * kept).sum(), lax.stop_gradient(log_probs)
 
 
 def choices(
@@ -50,6 +73,13 @@ def choices(
     return jax.tree.map(lambda x: x.reshape(*active.shape, *x.shape[1:]), found)
 
 
+def coverage_loss(
+    attention: Float[Array, "... source"], coverage: Float[Array, "... source"]
+) -> Array:
+    """The covloss of equation 10."""
+    return jnp.minimum(attention, coverage).sum(axis=-1)
+
+
 def stepper(model: Seq2Seq, memory: Any, source: Int[Array, "batch source"]) -> Step:
     """A model and its memory as the step function that search takes."""
 
@@ -62,10 +92,14 @@ def stepper(model: Seq2Seq, memory: Any, source: Int[Array, "batch source"]) -> 
     return step
 
 
-def _mix(generated: Array, attention: Array, same: Array, copy_logit: Array) -> Array:
-    """`same` marks the source positions that hold each word."""
+def _copied(attention: Array, same: Array) -> Array:
+    """The log of the attention on each word. `same` marks the source positions that hold it."""
     mass = jnp.maximum((attention * same).sum(axis=-1), _TINY)
-    copied = jnp.where(same.any(axis=-1), jnp.log(mass), IMPOSSIBLE)
+    return jnp.where(same.any(axis=-1), jnp.log(mass), IMPOSSIBLE)
+
+
+def _mix(generated: Array, attention: Array, same: Array, copy_logit: Array) -> Array:
+    copied = _copied(attention, same)
     return jnp.logaddexp(
         jax.nn.log_sigmoid(-copy_logit) + generated, jax.nn.log_sigmoid(copy_logit) + copied
     )
@@ -94,6 +128,7 @@ def _choose(layer: OutputLayer, count: int, rows: tuple[Readout, Array, Array | 
 
     # Copying only adds probability, so the mixture's best words are among the vocabulary's best
     # and the source's. Each must stand once: at its first source position, if it has one.
+    # No placeholder is among the vocabulary's best, so only those of the source can be chosen.
     is_first = (same[:, n + 2 :].argmax(axis=-1) == jnp.arange(source.shape[1])) & (source != PAD)
     stands = jnp.concatenate([~same[:, :n].any(axis=-1), is_first], axis=1)
     candidates = jnp.where(stands, jnp.concatenate([of_best, of_source], axis=1), -jnp.inf)

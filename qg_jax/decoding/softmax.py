@@ -1,4 +1,4 @@
-"""The softmax over a large frozen vocabulary, on real tokens only and never stored whole.
+"""The softmax over a large vocabulary, on real tokens only and never stored whole.
 
 Search lays its logits out word-major, as `matrix @ features.T`: with few rows, that product runs up
 to twice as fast on a CPU as its transpose.
@@ -14,11 +14,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from qg_jax.interfaces import OutputLayer
-from qg_jax.numerics import IMPOSSIBLE, map_active, round_up
+from qg_jax.numerics import BLOCK, IMPOSSIBLE, chunks, map_active, padded
 from qg_jax.text.vocab import END, FIRST_WORD
 
-_BLOCK = 64  # Words that are ranked and sampled as one, before looking inside.
-_CHUNK = 1600  # Words whose logits stay in the cache between the loss's two products.
 _LOSS_ROWS = ((512, 450), (128, 70), (32, 1))
 _Sums = tuple[Array, Array, Array]
 
@@ -26,14 +24,9 @@ _Sums = tuple[Array, Array, Array]
 class Survey(NamedTuple):
     """What search needs to know of each row's softmax."""
 
-    best: Int[Array, "rows count"]  # The likeliest words, control tokens aside.
+    best: Int[Array, "rows count"]  # The likeliest words, control tokens and placeholders aside.
     drawn: Int[Array, "rows"]
     log_probs: Float[Array, "rows count+1+asked"]  # Of `best`, `drawn` and the ids asked for.
-
-
-def padded(vocab_size: int) -> int:
-    """The rows of a table that divides into whole chunks of whole blocks."""
-    return round_up(vocab_size, _chunks(vocab_size) * _BLOCK)
 
 
 def tied(table: Float[np.ndarray, "vocab embed"]) -> Float[np.ndarray, "padded embed+1"]:
@@ -50,9 +43,9 @@ def log_prob(
     ids: Int[Array, "rows"],
     real: Bool[Array, "rows"],
 ) -> Float[Array, "rows"]:
-    """Log-probability of each id; IMPOSSIBLE for a copy id. Meaningless where not `real`."""
-    layer, features = lax.stop_gradient(layer), _with_one(features)
+    """Of each id in a frozen layer; IMPOSSIBLE for a copy id. Meaningless where not `real`."""
     known = jnp.minimum(ids, layer.size - 1)
+    layer, features = lax.stop_gradient(layer), _with_one(features)
     logit = (layer.matrix[known] * _rounded_like(layer.matrix, features)).sum(axis=-1)
     return jnp.where(ids == known, logit - _log_normaliser(layer, features, real), IMPOSSIBLE)
 
@@ -70,8 +63,11 @@ def survey(
     block and then a word, so nothing sorts or accumulates the whole vocabulary.
     """
     rows = len(features)
-    logits = _product(layer.matrix, _with_one(features).T, layer)
-    blocks = logits.reshape(-1, _BLOCK, rows)
+    if layer.bias is None:
+        logits = _product(layer.matrix, _with_one(features).T, layer)
+    else:
+        logits = _product(layer.matrix, features.T, layer) + layer.bias[:, None]
+    blocks = logits.reshape(-1, BLOCK, rows)
     peaks = blocks.max(axis=1)
     masses = jnp.exp(blocks - peaks[:, None]).sum(axis=1).T
     peaks = peaks.T
@@ -85,20 +81,22 @@ def survey(
         return jnp.where(ids == known, own - log_normaliser, IMPOSSIBLE)
 
     def words_of(chosen: Array) -> Array:
-        return (chosen[..., None] * _BLOCK + jnp.arange(_BLOCK)).reshape(rows, -1)
+        return (chosen[..., None] * BLOCK + jnp.arange(BLOCK)).reshape(rows, -1)
 
-    # One block more, because the first one's peak may be a control token.
-    shortlist = words_of(lax.top_k(peaks, min(count + 1, peaks.shape[1]))[1])
-    is_word = (shortlist >= FIRST_WORD) & (shortlist < layer.size)
+    # One block more, because the first one's peak may be a control token or a placeholder.
+    first = FIRST_WORD + layer.reserved
+    free = peaks[:, first // BLOCK :]
+    shortlist = words_of(first // BLOCK + lax.top_k(free, min(count + 1, free.shape[1]))[1])
+    is_word = (shortlist >= first) & (shortlist < layer.size)
     ranked = jnp.where(is_word, log_probs(shortlist), -jnp.inf)
-    places = lax.top_k(ranked, min(count, layer.size - FIRST_WORD))[1]
+    places = lax.top_k(ranked, min(count, layer.size - first))[1]
     best = jnp.take_along_axis(shortlist, places, axis=1)
 
     drawn = best[:, 0]
     if uniform is not None:
         block, uniform = inverse_cdf(masses, uniform)
         within, _ = inverse_cdf(jax.nn.softmax(log_probs(words_of(block))), uniform)
-        drawn = block * _BLOCK + within
+        drawn = block * BLOCK + within
     return Survey(best, drawn, log_probs(jnp.concatenate([best, drawn[:, None], asked], axis=1)))
 
 
@@ -115,10 +113,6 @@ def inverse_cdf(
     index = jnp.where(index < 0, weights.argmax(axis=-1), index)
     rest = jnp.take_along_axis((point - lower) / weights, index[:, None], axis=-1)[:, 0]
     return index, jnp.clip(rest, 0, 1)
-
-
-def _chunks(vocab_size: int) -> int:
-    return -(-vocab_size // _CHUNK)
 
 
 def _product(a: Array, b: Array, layer: OutputLayer) -> Array:
@@ -160,9 +154,9 @@ def _stream(layer: OutputLayer, features: Array) -> tuple[Array, Array]:
         return (new_peak, mass * fade + weights.sum(axis=1), expected), None
 
     rows, width = features.shape
-    chunks = layer.matrix.reshape(_chunks(layer.size), -1, width)
+    parts = layer.matrix.reshape(chunks(layer.size), -1, width)
     empty = jnp.full(rows, IMPOSSIBLE), jnp.zeros(rows), jnp.zeros_like(features)
-    (peak, mass, expected), _ = lax.scan(absorb, empty, chunks)
+    (peak, mass, expected), _ = lax.scan(absorb, empty, parts)
     return peak + jnp.log(mass), expected / mass[:, None]
 
 

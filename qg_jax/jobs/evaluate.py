@@ -28,7 +28,6 @@ from qg_jax.settings import Settings, differences, flatten
 from qg_jax.text.fields import BadRow, Problems, fields_of, text_field
 from qg_jax.text.records import read_table
 from qg_jax.text.scores import Scored, Scores, score
-from qg_jax.text.vocab import without_end
 
 log = logging.getLogger(__name__)
 
@@ -92,21 +91,24 @@ def predict(
     decode: Callable[[Batch], Found], batcher: Batcher, batch_size: int, label: str
 ) -> list[Prediction]:
     """The best question for every row, in the store's order."""
-    store, vocabulary = batcher.store, batcher.vocabulary
-    questions: dict[int, list[str]] = {}
-    buckets = in_batches(decoding_buckets(batcher, batch_size), batch_size)
+    store, stands_for = batcher.examples, batcher.representatives()
+    distinct = [
+        Bucket(shape, rows[stands_for[rows] == rows])
+        for shape, rows in decoding_buckets(batcher, batch_size)
+    ]
+    buckets, questions = in_batches(distinct, batch_size), {}
     started = (decode(batcher.batch(bucket, devices.own_places(batch_size))) for bucket in buckets)
     # Each result is read once the next search is under way, so that the devices never wait.
     results = (found for found, _ in itertools.pairwise(itertools.chain(started, [None])))
-    with tqdm(total=len(store), desc=label, unit=" examples", leave=False) as bar:
+    with tqdm(total=len(set(stands_for)), desc=label, unit=" examples", leave=False) as bar:
         for bucket, found in zip(buckets, results, strict=True):
             assert found is not None
             best = np.asarray(found.tokens)[: len(bucket.rows), 0]
             for row, tokens in zip(bucket.rows.tolist(), best.tolist(), strict=True):
-                questions[row] = vocabulary.spell(without_end(tokens), store.source(row))
+                questions[row] = " ".join(batcher.spell(row, tokens))
             bar.update(len(bucket.rows))
     return [
-        Prediction(name, context, " ".join(questions[row]), " ".join(store.question(row)))
+        Prediction(name, context, questions[stands_for[row]], " ".join(store.question(row)))
         for row, (name, context) in enumerate(store.ids_and_contexts)
     ]
 

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from qg_jax import assets
+from qg_jax.data.lexicon import choose_vocabulary, recipe
 from qg_jax.data.store import FORMAT_VERSION, Store, open_array
 from qg_jax.errors import UserError
 from qg_jax.files import read_versioned, staged, write_json
 from qg_jax.pretrained import vectors
-from qg_jax.settings import PARTS, DataSettings
+from qg_jax.settings import PARTS, DataSettings, ModelSettings
 from qg_jax.text.annotate import annotate
 from qg_jax.text.example import Row
 from qg_jax.text.sources import Source, source_of
@@ -31,10 +32,10 @@ class Corpus:
     vectors: vectors.WordVectors
 
 
-def prepare(data: DataSettings) -> dict[str, Any]:
+def prepare(data: DataSettings, model: ModelSettings | None = None) -> dict[str, Any]:
     """The `prepare` command."""
     sources = find_sources(data)
-    corpus = prepare_corpus(data, sources)
+    corpus = prepare_corpus(data, sources, model)
     summary: dict[str, Any] = {
         part: describe(store) | {"folder": str(_store_folder(data, part, sources[part]))}
         for part, store in corpus.stores.items()
@@ -60,16 +61,18 @@ def source_digests(sources: Mapping[str, Source]) -> dict[str, str]:
     return {f"{part} data": source.digest for part, source in sources.items()}
 
 
-def prepare_corpus(data: DataSettings, sources: Mapping[str, Source]) -> Corpus:
+def prepare_corpus(
+    data: DataSettings, sources: Mapping[str, Source], model: ModelSettings | None = None
+) -> Corpus:
     """Everything that can be refused is checked before the parser starts."""
-    unprepared = _read_unprepared(data, sources)
+    model, unprepared = model or ModelSettings(), _read_unprepared(data, sources)
     vector_path = None
-    if not _lexicon_folder(data, sources["train"]).is_dir():
+    if not _lexicon_folder(data, sources["train"], model).is_dir():
         vector_path = vectors.fetch(data.vectors)
     stores = _stores(data, sources, unprepared)
-    folder = _lexicon_folder(data, sources["train"])
+    folder = _lexicon_folder(data, sources["train"], model)
     if not folder.is_dir():
-        vocabulary = stores["train"].vocabulary(data.vocab_size)
+        vocabulary = choose_vocabulary(stores["train"], data.vocab_size, model)
         found = vectors.load(vector_path or vectors.fetch(data.vectors), vocabulary)
         with staged(folder) as scratch:
             header = {"format_version": FORMAT_VERSION, **dataclasses.asdict(vocabulary)}
@@ -135,7 +138,7 @@ def _store_folder(data: DataSettings, part: str, source: Source) -> Path:
     return assets.cache_dir() / "prepared" / f"examples-{assets.fingerprint(inputs)}"
 
 
-def _lexicon_folder(data: DataSettings, train: Source) -> Path:
+def _lexicon_folder(data: DataSettings, train: Source, model: ModelSettings) -> Path:
     store = _store_folder(data, "train", train)
-    inputs = [store.name, data.vocab_size, vectors.identity(data.vectors)]
+    inputs = [store.name, data.vocab_size, vectors.identity(data.vectors), *recipe(model)]
     return store.with_name(f"lexicon-{assets.fingerprint(inputs)}")

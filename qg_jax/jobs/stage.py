@@ -194,7 +194,7 @@ class Stage:
             jax.block_until_ready(self._state)  # So that the step before is not timed as compiling.
         began = time.perf_counter()
         forcing = forcing_rate(self._run.settings.xent, step % self._order.steps_per_epoch)
-        controls = Controls(step, progress.learning_rate, forcing)
+        controls = Controls(step, progress.learning_rate * self._own.warmth(step), forcing)
         self._state, metrics = self._learner(self._state, self._run.frozen, parts, controls)
         if is_new:
             self._compiled.add(shape)

@@ -11,6 +11,7 @@ from typing import Any
 
 from qg_jax import assets
 from qg_jax.data.batching import Batcher
+from qg_jax.data.copying import count_copies
 from qg_jax.data.store import release_pages
 from qg_jax.files import read_json, remove_leftovers, write_json
 from qg_jax.jobs.evaluate import Prediction, beam_predictions, scored, write_predictions
@@ -60,8 +61,8 @@ def _prepare(settings: Settings, workdir: Workdir) -> tuple[Corpus, Network | No
         inputs["pretrained network"] = network.digest
     if hosts.is_leader():
         workdir.check(settings, inputs)
-    corpus = prepare_corpus(settings.data, sources)
-    inputs["vocabulary"] = assets.fingerprint(dataclasses.astuple(corpus.vocabulary))
+    corpus = prepare_corpus(settings.data, sources, settings.model)
+    inputs["vocabulary"] = assets.fingerprint(corpus.vocabulary.identity)
     inputs["vectors"] = weights_digest(corpus.vectors._asdict())
     return corpus, network, inputs
 
@@ -88,18 +89,19 @@ def _set_up(
     )
     size = sum(shape.size for shape in architecture.param_shapes.values())
     log.info("%s trainable parameters, on %s", f"{size:,}", devices.summary())
-    if cut := int((corpus.stores["train"].lengths[:, 2] > most).sum()):
+    needs = architecture.needs()
+    batcher = Batcher(corpus.stores["train"], corpus.vocabulary, most + 1, needs)
+    if cut := int((batcher.store.lengths[:, 2] > most).sum()):
         log.warning("Training questions cut after data.max_question_words (%d): %d", most, cut)
     frozen = devices.replicate(architecture.frozen(table))
     release_pages(table)
-    needs = architecture.needs()
     return Run(
         settings=settings,
         workdir=workdir,
         corpus=corpus,
         architecture=architecture,
         frozen=frozen,
-        batcher=Batcher(corpus.stores["train"], corpus.vocabulary, most + 1, needs),
+        batcher=batcher,
         dev=Batcher(corpus.stores["dev"], corpus.vocabulary, 0, needs),
         greedy=Decoder(architecture, settings.decode, width=1),
         stopper=stopper,
@@ -157,6 +159,10 @@ def _finish(run: Run, stages: list[Stage]) -> None:
     hosts.from_leader(_export, workdir, model)
     held_out = {part: stores[part] for part in ("dev", "test")}
     predictions = beam_predictions(model, run.settings, held_out, run.stopper.raise_if_requested)
+    record["copied_unknown_words"] = {
+        part: count_copies(store, run.corpus.vocabulary, [p.question for p in predictions[part]])
+        for part, store in held_out.items()
+    }
     hosts.from_leader(_report, workdir, predictions, record)
 
 

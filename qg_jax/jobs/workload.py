@@ -11,6 +11,7 @@ import numpy as np
 
 from qg_jax.data.batching import Batcher
 from qg_jax.data.buckets import Bucket
+from qg_jax.data.lexicon import choose_vocabulary
 from qg_jax.data.order import TrainingOrder
 from qg_jax.data.synthetic import synthetic_store
 from qg_jax.interfaces import Flops
@@ -40,9 +41,9 @@ class Work(NamedTuple):
 
 def load_corpus(settings: Settings, synthetic: bool) -> Corpus:
     if not synthetic:
-        return prepare_corpus(settings.data, find_sources(settings.data))
+        return prepare_corpus(settings.data, find_sources(settings.data), settings.model)
     store = synthetic_store(settings.data, settings.seed)
-    vocabulary = store.vocabulary(settings.data.vocab_size)
+    vocabulary = choose_vocabulary(store, settings.data.vocab_size, settings.model)
     table = np.random.default_rng(0).standard_normal(
         (vocabulary.size, _SYNTHETIC_EMBED), np.float32
     )
@@ -54,10 +55,10 @@ def needed_flops(kind: str, forward: Flops, tokens: int, samples: int) -> float:
     """The matrix FLOPs that one example needs: no padding, no recomputation, no unforced steps.
 
     `tokens` is the length of the target in training, and the steps of all slots in search.
-    A trained weight costs three products, and the frozen output layer two.
+    A trained weight costs three products, and a frozen output layer two.
     """
     searched = forward.decoder_step + forward.output_layer
-    trained = 3 * forward.decoder_step + 2 * forward.output_layer
+    trained = 3 * forward.decoder_step + (2 + forward.trains_output) * forward.output_layer
     encoder = (3 if kind in STAGES else 1) * forward.encoder + forward.frozen_encoder
     each = {"xent": trained, "scst": (1 + samples) * trained + searched}.get(kind, searched)
     return encoder + tokens * each
@@ -120,9 +121,11 @@ class Workload:
         lengths, samples = self._batcher.lengths[bucket.rows], self._settings.scst.samples
         rooms = self._batcher.rooms[bucket.rows]
         flops = sum(
-            needed_flops(self._kind, self._flops(source, answer, room), tokens, samples)
-            for (source, answer, _), room, tokens in zip(
-                lengths.tolist(), rooms.tolist(), steps[:, 1].tolist(), strict=True
+            needed_flops(
+                self._kind, self._flops(source, answer, room, length // 2), tokens, samples
+            )
+            for (source, answer, _), room, (length, tokens) in zip(
+                lengths.tolist(), rooms.tolist(), steps.tolist(), strict=True
             )
         )
         padded = sum(bucket.shape) * len(self._places(bucket))

@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 
 from qg_jax.interfaces import Batch
 from qg_jax.layers.bert import Bert
+from qg_jax.layers.elmo import Elmo
 from qg_jax.layers.embeddings import Frozen
 from qg_jax.pretrained.network import Network
 from qg_jax.settings import ModelSettings
@@ -19,11 +20,16 @@ class ContextualEmbedding(nnx.Module):
     """An empty slot gives vectors of width 0."""
 
     def __init__(self, settings: ModelSettings, network: Network | None) -> None:
-        self.kind = settings.bert
-        self.size = 0 if network is None else len(network.weights["scale"])
-        if network is not None and self.kind != "cached":
-            self.network = Bert(network, nnx.Param if self.kind == "tuned" else Frozen)
+        self.kind, self.size = "elmo" if settings.elmo else settings.bert, 0
+        if network is not None and self.kind == "cached":
+            self.size = len(network.weights["scale"])
+        elif network is not None:
+            variable = nnx.Param if self.kind == "tuned" else Frozen
+            self.network = Elmo(network) if settings.elmo else Bert(network, variable)
+            self.size = self.network.width
             self.layer_logits = nnx.Param(jnp.zeros(self.network.layers))
+        if settings.elmo:
+            self.gamma = nnx.Param(jnp.ones(1))
 
     def __call__(
         self, batch: Batch
@@ -35,10 +41,11 @@ class ContextualEmbedding(nnx.Module):
             words = batch.contextual.astype(jnp.float32)
         else:
             mix = jax.nn.softmax(self.layer_logits[...])
+            mix *= self.gamma[...] if self.kind == "elmo" else 1
             words = self.network(batch.contextual, mix, source + answer)
         return words[:, :source], words[:, source:]
 
-    def flops(self, room: int) -> tuple[int, int]:
+    def flops(self, words: int, room: int) -> tuple[int, int]:
         """Of the layers that training moves, and of those that it does not."""
-        total = self.network.flops(room) if self.size and self.kind != "cached" else 0
+        total = self.network.flops(room or words) if self.size and self.kind != "cached" else 0
         return (total, 0) if self.kind == "tuned" else (0, total)

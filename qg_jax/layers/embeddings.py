@@ -9,8 +9,9 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, Key
 
 from qg_jax.interfaces import Batch, OutputLayer
+from qg_jax.numerics import IMPOSSIBLE, padded
 from qg_jax.settings import ModelSettings
-from qg_jax.text.vocab import UNKNOWN, Vocabulary
+from qg_jax.text.vocab import END, UNKNOWN, Vocabulary
 
 
 class Frozen(nnx.Variable):
@@ -18,19 +19,40 @@ class Frozen(nnx.Variable):
 
 
 class WordEmbedding(nnx.Module):
-    """Looks words up in the output layer that it is tied to, so the table is held once."""
+    """The frozen word table, and the output layer: that same table, or a trained one."""
 
-    def __init__(self, tied: OutputLayer) -> None:
+    def __init__(
+        self, tied: OutputLayer, vocabulary: Vocabulary, features: int, rngs: nnx.Rngs
+    ) -> None:
+        """`features` is the width that a trained output layer reads."""
         self.table = Frozen(tied.matrix)
-        self.vocab_size = tied.size
+        self.vocab_size, self.size = tied.size, tied.matrix.shape[1] - 1
+        self.is_tied, self.output_size = not vocabulary.outputs, vocabulary.output_size
+        self.reserved = vocabulary.placeholders
+        self.output_flops = 2 * self.output_size * features
+        if not self.is_tied:
+            # Control tokens, placeholders and most pieces of words have no pretrained vector.
+            learned = vocabulary.size if vocabulary.subwords else vocabulary.first_free
+            self.learned = nnx.Param(0.2 * jax.random.normal(rngs.params(), (learned, self.size)))
+            shape = padded(self.output_size), features
+            self.output_kernel = nnx.Param(0.02 * jax.random.normal(rngs.params(), shape))
+            self.output_bias = nnx.Param(jnp.zeros(shape[0]))
 
     def output_layer(self) -> OutputLayer:
-        return OutputLayer(self.table.get_value(), self.vocab_size)
+        if self.is_tied:
+            return OutputLayer(self.table.get_value(), self.vocab_size)
+        ids = np.arange(len(self.output_bias))
+        is_token = (ids >= END) & (ids < self.output_size)
+        bias = jnp.where(is_token, self.output_bias.get_value(), IMPOSSIBLE)
+        return OutputLayer(self.output_kernel.get_value(), self.output_size, bias, self.reserved)
 
     def __call__(self, ids: Int[Array, "..."]) -> Float[Array, "... embed"]:
         # A copy id lies past the table, where indexing would clamp it to another word.
-        rows = self.table.get_value()[jnp.where(ids < self.vocab_size, ids, UNKNOWN)]
-        return rows[..., :-1].astype(jnp.float32)
+        ids = jnp.where(ids < self.vocab_size, ids, UNKNOWN)
+        vectors = self.table.get_value()[ids][..., :-1].astype(jnp.float32)
+        if self.is_tied:
+            return vectors
+        return vectors + self.learned.get_value().at[ids].get(mode="fill", fill_value=0)
 
 
 class FeatureEmbedding(nnx.Module):

@@ -15,7 +15,9 @@ from qg_jax.interfaces import ContextReader, Flops, Needs, OutputLayer, Seq2Seq
 from qg_jax.layers.contextual import PRETRAINED
 from qg_jax.models.bert_cache import CachedReader
 from qg_jax.models.graph2seq import Graph2Seq
-from qg_jax.pretrained import bert
+from qg_jax.models.transformer import Transformer
+from qg_jax.numerics import padded
+from qg_jax.pretrained import bert, elmo
 from qg_jax.pretrained.network import Network
 from qg_jax.settings import ModelSettings
 from qg_jax.text.vocab import Vocabulary
@@ -25,6 +27,8 @@ Weights = dict[str, Any]  # Arrays by dotted name.
 
 def load_network(settings: ModelSettings) -> Network | None:
     """The pretrained network that the settings name, downloaded if need be."""
+    if settings.elmo:
+        return elmo.load(settings.elmo_options, settings.elmo_weights)
     return None if settings.bert == "none" else bert.load(settings.bert_name)
 
 
@@ -58,7 +62,8 @@ class Architecture:
         settings, reader = self.settings, None
         if self.network:
             reader = _reader(settings, self.network, may_cache)
-        return Needs(settings.reads_answer, settings.reads_parse, reader)
+        needs = Needs(settings.reads_answer, settings.reads_parse, reader, settings.copy)
+        return needs._replace(target_cost=1.0) if settings.family == "transformer" else needs
 
     def initial_params(self, seed: int) -> Weights:
         def drawn(seed: Any) -> Weights:
@@ -93,8 +98,8 @@ class Architecture:
                     f"{name} is {found} there, but {needed} in the config's model."
                 )
 
-    def flops(self, source_words: int, answer_words: int, room: int = 0) -> Flops:
-        return self._outline.flops(source_words, answer_words, room)
+    def flops(self, source_words: int, answer_words: int, room: int = 0, time: int = 0) -> Flops:
+        return self._outline.flops(source_words, answer_words, room, time)
 
     def _cast(self, weights: Weights) -> Weights:
         return {
@@ -102,15 +107,18 @@ class Architecture:
             for name, x in weights.items()
         }
 
-    def _model(self, seed: Any) -> Graph2Seq:
+    def _model(self, seed: Any) -> Graph2Seq | Transformer:
         size = self.vocabulary.size
-        table = OutputLayer(jnp.zeros((softmax.padded(size), self.embed_size + 1)), size)
+        table = OutputLayer(jnp.zeros((padded(size), self.embed_size + 1)), size)
         rngs = nnx.Rngs(jax.random.key(seed))
-        return Graph2Seq(self.settings, self.vocabulary, table, self.network, rngs)
+        family = Transformer if self.settings.family == "transformer" else Graph2Seq
+        return family(self.settings, self.vocabulary, table, self.network, rngs)
 
 
 def _reader(settings: ModelSettings, network: Network, may_cache: bool) -> ContextReader:
     # Word-level alignment uses only the answer's word vectors.
+    if settings.elmo:
+        return elmo.CharacterReader(network, settings.aligns_states)
     arguments = network, settings.bert_window, settings.aligns_states
     if settings.bert == "cached":
         return CachedReader(*arguments, keep=may_cache)

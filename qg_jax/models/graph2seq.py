@@ -29,7 +29,7 @@ class Graph2Seq(nnx.Module):
         self.settings, self.has_graph = settings, settings.graph_net != "none"
         self.embed = embed = table.matrix.shape[1] - 1
         hidden, hops, kind = settings.hidden_size, settings.hops, settings.graph_net
-        self.words = WordEmbedding(table)
+        self.words = WordEmbedding(table, vocabulary, embed, rngs)
         self.contextual = ContextualEmbedding(settings, network)
         self.features = FeatureEmbedding(settings, vocabulary, rngs)
         sizes = embed, self.contextual.size, self.features.size
@@ -51,7 +51,7 @@ class Graph2Seq(nnx.Module):
         graph = max_pool(self.pool(nodes), real)
         return self.decoder.remember(nodes, real, graph, *decoder_dropout)
 
-    def start(self, memory: Memory, slots: int) -> State:
+    def start(self, memory: Memory, slots: int, length: int = 0) -> State:
         return self.decoder.start(memory, slots)
 
     def step(
@@ -72,8 +72,8 @@ class Graph2Seq(nnx.Module):
         word_level = self._align(batch, None)[0].word_level
         return self.graph(batch.graph, word_level, batch.source != PAD).incoming
 
-    def flops(self, source_words: int, answer_words: int, room: int = 0) -> Flops:
-        tuned, frozen = self.contextual.flops(room)
+    def flops(self, source_words: int, answer_words: int, room: int = 0, time: int = 0) -> Flops:
+        tuned, frozen = self.contextual.flops(source_words + answer_words, room)
         encoder = tuned + self.alignment.flops(source_words, answer_words)
         if self.has_graph:
             encoder += self.graph.flops(source_words) + self.graph_net.flops(source_words)
@@ -81,8 +81,9 @@ class Graph2Seq(nnx.Module):
         return Flops(
             encoder=encoder + self.decoder.setup_flops(source_words),
             decoder_step=self.decoder.step_flops(source_words),
-            output_layer=2 * self.words.vocab_size * self.embed,
+            output_layer=self.words.output_flops,
             frozen_encoder=frozen,
+            trains_output=not self.words.is_tied,
         )
 
     def _align(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
+from qg_jax.decoding.pointer import coverage_loss
 from qg_jax.interfaces import Readout
 from qg_jax.layers.attention import additive_scores
 from qg_jax.layers.dense import linear, product_flops
@@ -30,13 +31,6 @@ class State(NamedTuple):
     c: Float[Array, "batch slot hidden"]
     context: Float[Array, "batch slot hidden"]
     coverage: Float[Array, "batch slot source"]
-
-
-def coverage_loss(
-    attention: Float[Array, "... source"], coverage: Float[Array, "... source"]
-) -> Array:
-    """The covloss of equation 10."""
-    return jnp.minimum(attention, coverage).sum(axis=-1)
 
 
 class LSTMDecoder(nnx.Module):

@@ -51,7 +51,7 @@ def scheduled_inputs(
         return state, inputs.at[..., t].set(jnp.where(guessed[..., t], guess, inputs[..., t]))
 
     last = (guessed * time).max()
-    return lax.fori_loop(1, last + 1, fill, (model.start(memory, 1), inputs))[1]
+    return lax.fori_loop(1, last + 1, fill, (model.start(memory, 1, len(time)), inputs))[1]
 
 
 class Lesson(NamedTuple):
@@ -74,14 +74,22 @@ class Lesson(NamedTuple):
         return jax.tree.map(joined, self, other)
 
 
+class Rescored(NamedTuple):
+    loss: Float[Array, ""]  # The weighted sum of the questions' negative log-probabilities.
+    log_probs: Float[Array, "batch slot"]  # Without gradient.
+    penalties: Float[Array, "batch slot"]  # For coverage.
+
+
 def rescore(
-    model: Seq2Seq, memory: Any, batch: Batch, lesson: Lesson
-) -> tuple[Float[Array, "batch slot"], Float[Array, "batch slot"]]:
-    """Each question's log-probability and coverage penalty."""
+    model: Seq2Seq, memory: Any, batch: Batch, lesson: Lesson, weights: Float[Array, "batch slot"]
+) -> Rescored:
     real = lesson.targets != PAD
     readout = model.unroll(memory, jnp.where(real, lesson.inputs, PAD))
-    log_probs = pointer.log_prob(model.output_layer(), readout, batch.source, lesson.targets, real)
-    return log_probs.sum(axis=-1), jnp.where(real, readout.coverage_penalty, 0).sum(axis=-1)
+    loss, log_probs = pointer.weighted_loss(
+        model.output_layer(), readout, batch.source, lesson.targets, real, weights
+    )
+    penalties = jnp.where(real, readout.coverage_penalty, 0)
+    return Rescored(loss, log_probs.sum(axis=-1), penalties.sum(axis=-1))
 
 
 @dataclass(frozen=True)
@@ -98,7 +106,7 @@ class CrossEntropy:
     def given(self, model: Seq2Seq, memory: Any, batch: Batch, key: Array, forcing: Array) -> Loss:
         """The loss from a memory that is already encoded."""
         lesson = self.lesson(model, memory, batch, key, forcing)
-        return self.loss(batch, *rescore(model, memory, batch, lesson))
+        return self.loss(batch, rescore(model, memory, batch, lesson, batch.weight[:, None]))
 
     def lesson(
         self, model: Seq2Seq, memory: Any, batch: Batch, key: Array, forcing: Array
@@ -109,10 +117,11 @@ class CrossEntropy:
             inputs = scheduled_inputs(model, memory, batch, forced)
         return Lesson(inputs, jnp.where(_real(batch), batch.target[:, None], PAD))
 
-    def loss(self, batch: Batch, log_probs: Array, penalties: Array) -> Loss:
-        """From `rescore`'s results, whose first slot is this objective's lesson."""
-        nll, coverage = -weighted(batch, log_probs[:, 0]), weighted(batch, penalties[:, 0])
-        total = nll + self.settings.coverage_weight * coverage
+    def loss(self, batch: Batch, found: Rescored, share: float = 1) -> Loss:
+        """Adds the coverage term. The first slot is this objective's, with weight `share`."""
+        nll = -weighted(batch, found.log_probs[:, 0])
+        coverage = weighted(batch, found.penalties[:, 0])
+        total = found.loss + share * self.settings.coverage_weight * coverage
         return Loss(total, batch.weight.sum(), {"nll": nll, "coverage": coverage})
 
 

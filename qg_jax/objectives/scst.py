@@ -39,7 +39,7 @@ class Explorer(NamedTuple):
         """The greedy question in slot 0, then the samples."""
         model, memory = lax.stop_gradient((model, memory))
         step, keys = pointer.stepper(model, memory, batch.source), row_keys(self.key, batch.place)
-        state = model.start(memory, 1 + self.samples)
+        state = model.start(memory, 1 + self.samples, self.length)
         return search.rollout(step, state, limits, self.length, keys, self.samples)
 
 
@@ -79,17 +79,16 @@ class SelfCritical:
         # A sample with no advantage has no gradient, so it is skipped like padding.
         sampled = Lesson(shift_right(samples), jnp.where((advantage != 0)[..., None], samples, PAD))
         lesson = self.cross_entropy.lesson(model, memory, batch, key, forcing).beside(sampled)
-        log_probs, penalties = rescore(model, memory, batch, lesson)
-        likelihood = self.cross_entropy.loss(batch, log_probs, penalties)
-        rl = -weighted(batch, (advantage * log_probs[:, 1:]).mean(axis=1))
-        gamma = self.settings.rl_weight
+        gamma, slots = self.settings.rl_weight, advantage.shape[1]
+        weights = jnp.pad(gamma * advantage / slots, ((0, 0), (1, 0)), constant_values=1 - gamma)
+        found = rescore(model, memory, batch, lesson, weights * batch.weight[:, None])
+        loss = self.cross_entropy.loss(batch, found, share=1 - gamma)
         metrics = {
             "sample_reward": weighted(batch, rewards.mean(axis=1)),
             "greedy_reward": weighted(batch, baseline),
             "zero_advantage": weighted(batch, (advantage == 0).mean(axis=1)),
         }
-        total = gamma * rl + (1 - gamma) * likelihood.total
-        return Loss(total, likelihood.weight, likelihood.metrics | metrics)
+        return loss._replace(metrics=loss.metrics | metrics)
 
 
 class SelfContained(NamedTuple):

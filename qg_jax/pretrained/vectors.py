@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from qg_jax import assets
 from qg_jax.errors import UserError
-from qg_jax.text import treebank
+from qg_jax.text import subwords, treebank
 from qg_jax.text.vocab import FIRST_WORD, PAD, START, Vocabulary
 
 _MISSING_RANGE = 0.08
@@ -47,7 +47,8 @@ def fetch(source: str) -> Path:
 
 def load(path: Path, vocabulary: Vocabulary) -> WordVectors:
     """Vectors for the vocabulary. A word that has none gets a small, fixed, random one."""
-    spellings = [_spellings(word) for word in vocabulary.words]
+    spellings = [_spellings(word, bool(vocabulary.subwords)) for word in vocabulary.words]
+    spellings[: vocabulary.placeholders] = vocabulary.placeholders * [()]
     wanted = {spelling for options in spellings for spelling in options}
     found = _from_glove(path, wanted) if path.is_file() else _from_spacy(path, wanted)
     if not found:
@@ -69,9 +70,11 @@ def load(path: Path, vocabulary: Vocabulary) -> WordVectors:
     return WordVectors(table, pretrained)
 
 
-def _spellings(word: str) -> Sequence[str]:
+def _spellings(word: str, is_piece: bool) -> Sequence[str]:
     """Our words are lower-cased, and cased vectors may know a name only with its capital."""
-    word = treebank.plain(word)
+    if is_piece and not word.startswith(subwords.WORD_START):
+        return ()
+    word = treebank.plain(word[is_piece:])
     return word, word.capitalize(), word.title(), word.upper()
 
 

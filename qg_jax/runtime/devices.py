@@ -55,14 +55,14 @@ def own_places(batch_size: int, parts: int = 1) -> range:
 
 def total(tree: Any) -> Any:
     """Inside a step: the sum over all devices."""
-    return lax.psum(tree, _AXIS)
+    return lax.psum(tree, _AXIS) if count() > 1 else tree  # Alone, it would still copy.
 
 
-def make_room(pending: Any) -> None:
+def make_room(pending: Any, usual_steps: int) -> None:
     """Before a step. A CPU's scratch is the host's memory, and it gains nothing from a queue."""
     if jax.default_backend() == "cpu":
         jax.block_until_ready(pending)
-        memory.release_excess()
+        memory.release_excess(usual_steps)
 
 
 def from_leader(tree: Any) -> Any:

@@ -50,9 +50,12 @@ def release_freed() -> None:
         _held.after_release = _resident()
 
 
-def release_excess() -> None:
-    """For between steps. Small blocks split a freed large one, so the next is put beside it."""
-    if platform.libc_ver()[0] == "glibc" and _resident() > _held.after_release + _EXCESS:
+def release_excess(usual_steps: int = 1) -> None:
+    """For between steps. Small blocks split a freed large one, so the next is put beside it.
+
+    `usual_steps` is how many times the usual scratch a step of this model takes.
+    """
+    if _resident() > _held.after_release + usual_steps * _EXCESS:
         release_freed()
 
 

@@ -64,7 +64,10 @@ class Decoder:
         def decode(weights: tuple[Weights, Weights], rows: tuple[Batch, search.Limits]) -> Any:
             model, (batch, limits) = architecture.bind(*weights), rows
             memory = model.encode(batch, None)
-            step, state = pointer.stepper(model, memory, batch.source), model.start(memory, width)
+            step, state = (
+                pointer.stepper(model, memory, batch.source),
+                model.start(memory, width, length),
+            )
             if width == 1:
                 return search.greedy(step, state, limits, length)
             return search.beam(step, state, limits, length, width)
@@ -132,7 +135,8 @@ class Learner:
         shared = _Shared(state.params, frozen, self._device_vectors, keys, forcing)
         sums = None
         for part in parts:
-            devices.make_room((state, sums))
+            # A trained output layer holds all its logits, and has a large gradient.
+            devices.make_room((state, sums), 3 if self._architecture.vocabulary.outputs else 1)
             found = self._differentiate(shared, self._judged(shared, part))
             sums = found if sums is None else self._add(sums, found)
         return self._update(state, learning_rate, sums)

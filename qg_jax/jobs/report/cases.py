@@ -69,7 +69,7 @@ def study(results: Sequence[Result]) -> Study:
         Case((first.predictions[i].context, "", ""), first.predictions[i].reference, [])
         for i in rows
     ]
-    gaps = []
+    gaps, with_answer = [], any(result.settings.model.reads_answer for result in results)
     for result in results:
         insides: Sequence[Inside | None] = len(rows) * [None]
         if result.test_set != first.test_set:
@@ -78,7 +78,8 @@ def study(results: Sequence[Result]) -> Study:
         try:
             store = result.store()
             cases = [
-                c._replace(passage=_passage(store, i)) for c, i in zip(cases, rows, strict=True)
+                c._replace(passage=_passage(store, i, with_answer))
+                for c, i in zip(cases, rows, strict=True)
             ]
             insides = _look_inside(result, store, rows)
         except UserError as error:
@@ -89,8 +90,8 @@ def study(results: Sequence[Result]) -> Study:
     return Study(cases, gaps)
 
 
-def _passage(store: Store, row: int) -> tuple[str, str, str]:
-    words, (first, end) = store.written(row), store.arrays.answers[row]
+def _passage(store: Store, row: int, with_answer: bool) -> tuple[str, str, str]:
+    words, (first, end) = store.written(row), store.arrays.answers[row] * with_answer
     return " ".join(words[:first]), " ".join(words[first:end]), " ".join(words[end:])
 
 

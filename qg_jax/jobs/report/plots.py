@@ -11,8 +11,9 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from qg_jax.data.copying import MECHANISMS
 from qg_jax.jobs.displays import read_curves
-from qg_jax.jobs.report.table import Entry, series
+from qg_jax.jobs.report.table import Entry, copies, series
 from qg_jax.jobs.results import Result
 from qg_jax.text.statistics import interval
 
@@ -35,7 +36,11 @@ class Plot(NamedTuple):
 
 def figures(entries: Sequence[Entry]) -> list[Plot]:
     with matplotlib.rc_context(_STYLE):
-        return [_learning_curves([entry.result for entry in entries]), *_hops(entries)]
+        return [
+            _learning_curves([entry.result for entry in entries]),
+            *_hops(entries),
+            *_copying(entries),
+        ]
 
 
 def _learning_curves(results: Sequence[Result]) -> Plot:
@@ -94,6 +99,21 @@ def _hops(entries: Sequence[Entry]) -> list[Plot]:
         names = ", ".join(entry.result.name for entry in group)
         plots.append(Plot("Hops", f"With 95% intervals. From {names}.", _svg(figure)))
     return plots
+
+
+def _copying(entries: Sequence[Entry]) -> list[Plot]:
+    if not (runs := {name: own for name, own in copies(entries).items() if any(own.values())}):
+        return []
+    figure = Figure((6, 1 + 0.3 * len(runs)), layout="constrained")
+    axes, left = figure.subplots(), np.zeros(len(runs))
+    for way in MECHANISMS:
+        shares = [100 * own[way] / sum(own.values()) for own in runs.values()]
+        axes.barh(list(runs), shares, left=left, label=way)
+        left = left + shares
+    axes.set(xlabel="Share of the copied unknown words, %", xlim=(0, 100))
+    axes.invert_yaxis()
+    figure.legend(loc="outside upper center", ncols=len(MECHANISMS), frameon=False)
+    return [Plot("Copying", "Runs that copied no unknown word are left out.", _svg(figure))]
 
 
 def _svg(figure: Figure) -> Markup:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qg_jax import config
+from qg_jax.data.copying import MECHANISMS
 from qg_jax.jobs.evaluate import scored
 from qg_jax.jobs.results import Result
 from qg_jax.settings import PARTS, Settings, differences, flatten
-from qg_jax.tables import Row, published_row
+from qg_jax.tables import Row, base_of, published_row
 from qg_jax.text.scores import PROTOCOLS
 from qg_jax.text.statistics import RESAMPLES, interval, paired_p_value, resampled_bleu4
 
@@ -65,9 +66,18 @@ def series(all_: Sequence[Entry], key: str) -> list[list[Entry]]:
     return [g for g in groups if len({flatten(e.result.settings)[key] for e in g}) > 1]
 
 
+def copies(all_: Sequence[Entry]) -> dict[str, dict[str, int]]:
+    """The poster's figure, for the Transformers."""
+    return {
+        result.name: result.metrics["run"]["copied_unknown_words"]["test"]
+        for result, _, _ in all_
+        if result.settings.model.family == "transformer"
+    }
+
+
 def tables(all_: Sequence[Entry]) -> list[Table]:
     groups = _grouped(all_, lambda entry: (entry.protocol, entry.result.test_set))
-    found = [*map(_scores, groups), _seeds(all_), _recipes(all_)]
+    found = [*map(_scores, groups), _seeds(all_), _copying(all_), _recipes(all_)]
     return [table for table in found if table.rows]
 
 
@@ -133,7 +143,7 @@ def _scores(group: list[Entry]) -> Table:
 
 
 def _published(entry: Entry) -> str:
-    if entry.row is None:
+    if entry.row is None or not entry.row.published:
         return ""
     known, ours = entry.row.published, entry.result.settings.data.split
     split = ours if ours in known else next(iter(known))
@@ -151,11 +161,27 @@ def _seeds(all_: Sequence[Entry]) -> Table:
     return Table("Seeds", "Runs that differ in nothing but their seed.", header, rows)
 
 
+def _copying(all_: Sequence[Entry]) -> Table:
+    rows = []
+    for name, counts in copies(all_).items():
+        total = sum(counts.values())
+        shares = [f"{100 * counts[way] / total:.1f}%" if total else "" for way in MECHANISMS]
+        rows.append([name, f"{total:,}", *shares])
+    return Table(
+        "Unknown words that were copied",
+        "Words of the generated test questions that the output vocabulary lacks, by the mechanism "
+        "that produced them. A word that stood as a placeholder counts for placeholding, whether "
+        "the placeholder was generated or pointed to.",
+        ["Run", "Words", *(f"By {way}" for way in MECHANISMS)],
+        rows,
+    )
+
+
 def _recipes(all_: Sequence[Entry]) -> Table:
     rows = []
     for result, _, row in all_:
         run, settings = result.metrics["run"], result.settings
-        paper = config.override(Settings(), row.texts(0) if row else {})
+        paper = config.resolve(base_of(settings.model.family), row.texts(0) if row else {})
         changed = [f"{key}={new}" for key, (new, _) in differences(settings, paper).items()]
         stages = [
             f"{name}: {stage['step']:,} steps, {stage['seconds'] / 60:.1f} min, ended by "
