@@ -12,11 +12,8 @@ Overrides = dict[str, str]
 
 
 def run(flags: Namespace, overrides: Overrides) -> Any:
-    """What the command prints."""
-    commands = (_train, _prepare, _evaluate, _score, _bench, _sweep, _report, _sheet, _ratings)
-    return {command.__name__: command for command in commands}[f"_{flags.command}"](
-        flags, overrides
-    )
+    """What the command prints as JSON; None if it has written its own output."""
+    return globals()[f"_{flags.command}"](flags, overrides)
 
 
 def plan_sweep(flags: Namespace, overrides: Overrides) -> tuple[str, list[tables.Planned]]:
@@ -40,7 +37,9 @@ def _train(flags: Namespace, overrides: Overrides) -> Any:
 def _prepare(flags: Namespace, overrides: Overrides) -> Any:
     settings = config.resolve(_required(flags, "config"), overrides)
     from qg_jax.jobs.prepare import prepare
+    from qg_jax.jobs.warm_start import adopted
 
+    settings = adopted(settings)
     return prepare(settings.data, settings.model)
 
 
@@ -55,6 +54,16 @@ def _evaluate(flags: Namespace, overrides: Overrides) -> Any:
     return evaluate(model, settings or config.override(model.settings, overrides), flags.output)
 
 
+def _generate(flags: Namespace, _: Overrides) -> None:
+    if (flags.input is None) == (flags.text is None):
+        raise UserError("generate needs either --text or --input. See qg-jax --help.")
+    from qg_jax.jobs.generate import Input, Wanted, generate
+
+    given = Input(flags.input, flags.text, flags.answer, flags.answer_start)
+    wanted = Wanted(flags.num_questions, flags.n_best or 1)
+    generate(given, flags.model, wanted, flags.format or "jsonl", flags.output)
+
+
 def _score(flags: Namespace, _: Overrides) -> Any:
     from qg_jax.jobs.score import score_file
 
@@ -65,7 +74,9 @@ def _bench(flags: Namespace, overrides: Overrides) -> Any:
     settings = config.resolve(flags.config or "sta_rl", overrides)
     from qg_jax.jobs.bench import bench
 
-    given = {name: getattr(flags, name) for name in ("kinds", "batches") if getattr(flags, name)}
+    given = {
+        name: getattr(flags, name) for name in ("kinds", "batches", "model") if getattr(flags, name)
+    }
     return bench(settings, bool(flags.synthetic), flags.baseline, **given)
 
 

@@ -17,6 +17,7 @@ from qg_jax.runtime import hosts, memory
 _OVERRIDE = "--config."
 _COMMANDS = {
     "train": "prepare the data, train, and test; run again, it resumes (the default)",
+    "generate": "ask questions about your --text or --input",
     "prepare": "only build the prepared data",
     "evaluate": "decode and score the test set with a trained model",
     "score": "score a file of questions against its references",
@@ -60,12 +61,24 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
         "train evaluate sweep",
         {"type": int, "metavar": "I", "help": "this one's, from 0"},
     ),
-    "model": ("evaluate", {"type": Path, "help": "a model folder or a workdir"}),
-    "output": ("evaluate report sheet", {"type": Path, "help": "the file to write"}),
+    "model": ("generate evaluate bench", {"type": Path, "help": "a model folder or a workdir"}),
+    "output": ("generate evaluate report sheet", {"type": Path, "help": "the file to write"}),
     "input": (
-        "score",
-        {"type": Path, "help": "rows of question, reference and context; - for standard input"},
+        "generate score",
+        {
+            "type": Path,
+            "help": "text, Markdown, JSON, JSON Lines, CSV or TSV; - for standard input",
+        },
     ),
+    "text": ("generate", {"help": "the text itself, in place of --input"}),
+    "answer": ("generate", {"help": "what to ask about; without it, answers are proposed"}),
+    "answer_start": ("generate", {"metavar": "N", "help": "the answer's character offset"}),
+    "num_questions": ("generate", {"type": _count, "metavar": "N", "help": "for each text"}),
+    "n_best": (
+        "generate",
+        {"type": _count, "metavar": "N", "help": "for each answer; 1 by default"},
+    ),
+    "format": ("generate", {"choices": ("jsonl", "csv", "squad", "html"), "help": "of the output"}),
     "tokenized": ("score", {"action": "store_true", "help": "only split the text on spaces"}),
     "synthetic": ("bench", {"action": "store_true", "help": "use random data and vectors"}),
     "kinds": ("bench", {"type": _names, "metavar": "A,B", "help": "time only these steps"}),
@@ -98,8 +111,11 @@ def main(argv: Sequence[str]) -> int:
         flags, overrides = parse(argv)
         with hosts.joined(hosts.Cluster(flags.coordinator, flags.num_processes, flags.process_id)):
             result = commands.run(flags, overrides)
-        if hosts.is_leader():
+        if hosts.is_leader() and result is not None:
             print(json.dumps(result, indent=2))
+    except BrokenPipeError:  # As after `| head`. Python would complain again on leaving.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (UserError, TrainingError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1 if isinstance(error, TrainingError) else 2
@@ -130,7 +146,7 @@ def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     parser = _Parser(
         prog="qg-jax",
         usage="%(prog)s [COMMAND] [PATHS] [FLAGS] [--config.KEY=VALUE ...]",
-        description="Train, test and time question generators.\n\ncommands:\n"
+        description="Generate questions; train, test and time the models that do.\n\ncommands:\n"
         + "\n".join(f"  {name:<10}{text}" for name, text in _COMMANDS.items()),
         epilog="--config.KEY=VALUE overrides a config key, as in --config.xent.max_steps=500.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -154,6 +170,10 @@ def parse(argv: Sequence[str]) -> tuple[argparse.Namespace, dict[str, str]]:
             if not equals and value.startswith("--"):
                 parser.error(f"{argument} needs a value")
             overrides[key] = value
+        elif argument in ("--text", "--answer") and (value := next(remaining, "--"))[:2] != "--":
+            plain.append(f"{argument}={value}")  # argparse would take "-5°C" for a flag.
+        elif argument in ("--text", "--answer"):
+            parser.error(f"{argument} needs a value; for one that starts with --, use {argument}=")
         else:
             plain.append(argument)
     flags = parser.parse_intermixed_args(plain)

@@ -196,6 +196,7 @@ class Settings:
     buckets: int = _at_least(8, 1)
     checkpoint_minutes: float = _positive(5.0)
     protocol: str = _one_of("per_example", "grouped")
+    init_from: str = ""
     data: DataSettings = field(default_factory=DataSettings)
     model: ModelSettings = field(default_factory=ModelSettings)
     xent: XentSettings = field(default_factory=XentSettings)

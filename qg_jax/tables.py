@@ -115,6 +115,8 @@ def plan(
         raise UserError(f"There is no table {table}. The tables: {', '.join(TABLES)}.")
     rows = TABLES[table]
     chosen = {name: row_of(rows, name) for name in names} or rows
+    if base.init_from and any(row.overrides for row in chosen.values()):
+        raise UserError(f"init_from fixes the architecture, which the rows of {table} vary.")
     for key in given:
         if all(key in row.overrides for row in chosen.values()):
             raise UserError(f"--config.{key} would do nothing: each row of {table} sets it.")

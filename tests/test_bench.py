@@ -50,3 +50,13 @@ def test_needed_flops_count_the_products_of_each_pass():
     assert needed_flops("greedy", forward, 3, 1) == 10_303
     assert needed_flops("xent", forward, 3, 1) == 30_906
     assert needed_flops("scst", forward, 3, 1) == 30_000 + 2 * 906 + 303
+
+
+def test_bench_times_questions_from_raw_text(cli, tiny, monkeypatch):
+    monkeypatch.setattr(bench, "_alone", lambda f, *a: f(*a))
+    monkeypatch.setattr("qg_jax.runtime.meters._MATMUL_SECONDS", 0.1)
+    monkeypatch.setattr("qg_jax.jobs.text_bench._ROWS_PER_BATCH", 3)
+    status, out, _ = cli("bench", *tiny, "--kinds=generate", "--batches=1")
+    report = json.loads(out)
+    assert status == 0 and list(report) == ["workload", "machine", "generate"]
+    assert (report["generate"]["questions"], report["generate"]["model"]) == (3, "untrained")

@@ -55,7 +55,7 @@ def test_a_saved_model_mixes_the_layers_of_passage_and_answer_as_written(tmp_pat
     first = Architecture(settings.model, toy.VOCABULARY, toy.EMBED)
     save_model(tmp_path / "model", SavedModel(settings, first, toy.by_name(first), toy.vectors()))
     (tmp_path / "weights.hdf5").unlink()
-    _, architecture, params, vectors = load_model(tmp_path / "model")
+    _, architecture, params, vectors, _ = load_model(tmp_path / "model")
     model = architecture.bind(*jax.device_put((params, architecture.frozen(vectors.table))))
     rows = toy.examples(2)
     rows[0] = dataclasses.replace(

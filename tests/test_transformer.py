@@ -193,6 +193,13 @@ def test_a_sweep_trains_a_transformer_that_copies_names_and_the_report_counts_th
     assert metrics["run"]["copied_unknown_words"]["test"]["placeholding"] > 0
     assert "_" not in (tmp_path / "ph_copy" / "predictions.jsonl").read_text()
     assert json.loads(cli("evaluate", "--model", tmp_path / "ph_copy")[1]) == metrics["test"]
+    text = f"Ida built the mill of Oslo in 1972. Qzarn sold {' and '.join(70 * ['nets'])}."
+    flags = "generate", "--model", tmp_path / "ph_copy", "--text", text
+    status, out, error = cli(*flags)
+    rows = [json.loads(line) for line in out.splitlines()]
+    assert status == 0 and "_" not in "".join(row["question"] for row in rows) and "window" in error
+    assert len({row["sentence"] for row in rows}) == 2 and {row["answer"] for row in rows} == {None}
+    assert "reads none" in cli(*flags, "--format=squad")[2]
     assert cli("report", tmp_path, "--output", tmp_path / "r.html")[0] == 0
     table = (tmp_path / "r.md").read_text()
     assert f"| ph_copy | {metrics['test']['grouped']['bleu4']:.2f} (" in table

@@ -24,6 +24,9 @@ class Choices(NamedTuple):
 # (state, last tokens, active slots, count, uniform or None) -> (choices, state). The state is
 # opaque but for its leading (batch, slot) axes. Choices for inactive slots are ignored.
 Step = Callable[[Any, Array, Array, int, Array | None], tuple[Choices, Any]]
+# (tokens so far, time, each slot's next words) -> which of those words are ruled out.
+Veto = Callable[[Array, Array, Array], Array]
+_SPARE = 3  # Further words to look at, for those that are.
 
 
 class Limits(NamedTuple):
@@ -94,7 +97,9 @@ def rollout(
     return Found(done.tokens, done.log_prob, steps.max(axis=1), steps.sum(axis=1))
 
 
-def beam(step: Step, state: Any, limits: Limits, length: int, width: int) -> Found:
+def beam(
+    step: Step, state: Any, limits: Limits, length: int, width: int, veto: Veto | None = None
+) -> Found:
     """The `width` best questions by mean log-probability, END counted, best first.
 
     A question ends only if that is among the step's `width` best moves. A row stops when it has
@@ -108,8 +113,10 @@ def beam(step: Step, state: Any, limits: Limits, length: int, width: int) -> Fou
 
     def advance(loop: _Beams) -> _Beams:
         t, active = loop.t, loop.log_prob > -jnp.inf
-        choices, state = step(loop.state, loop.last, active, width, None)
+        choices, state = step(loop.state, loop.last, active, width + (_SPARE if veto else 0), None)
         grown = loop.log_prob[..., None] + choices.log_probs
+        if veto:
+            grown = jnp.where(veto(loop.tokens, t, choices.words), -jnp.inf, grown)
         grown = jnp.where(t < most, grown.reshape(rows, -1), -jnp.inf)
         closed = jnp.where(t >= least, loop.log_prob + choices.end_log_prob, -jnp.inf)
         log_prob, moves = lax.top_k(grown, width)

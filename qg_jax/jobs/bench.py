@@ -9,8 +9,10 @@ from typing import Any
 
 from qg_jax.errors import UserError
 from qg_jax.jobs.provenance import versions
+from qg_jax.jobs.text_bench import measure_text
 from qg_jax.jobs.workload import BATCHES, Work, Workload, load_corpus
 from qg_jax.runtime import devices, memory, meters
+from qg_jax.runtime.export import load_settings
 from qg_jax.settings import Settings
 from qg_jax.text.fields import Problems
 from qg_jax.text.records import read_records
@@ -26,11 +28,18 @@ def bench(
     settings: Settings,
     synthetic: bool,
     baseline: Path | None,
-    kinds: Sequence[str] = KINDS,
+    kinds: Sequence[str] = (),
     batches: int = BATCHES,
+    model: Path | None = None,
 ) -> dict[str, Any]:
-    if unknown := [kind for kind in kinds if kind not in KINDS]:
-        raise UserError(f"--kinds takes some of {', '.join(KINDS)}, not {unknown[0]!r}.")
+    possible = KINDS if synthetic else (*KINDS, "generate")  # Raw text needs a parser.
+    if unknown := [kind for kind in kinds if kind not in possible]:
+        raise UserError(f"--kinds takes some of {', '.join(possible)}, not {unknown[0]!r}.")
+    kinds = kinds or possible
+    if model and "generate" not in kinds:
+        raise UserError("--model is only for timing generate.")
+    if model:
+        load_settings(model)
     rivals = _read_baseline(baseline) if baseline else {}
     corpus = load_corpus(settings, synthetic)
     report: dict[str, Any] = {
@@ -48,6 +57,9 @@ def bench(
     del corpus
     for kind in kinds:
         log.info("Timing %s", kind)
+        if kind == "generate":
+            report[kind] = _alone(measure_text, settings, model, batches)
+            continue
         report[kind] = entry = _alone(measure, kind, settings, synthetic, batches)
         entry["matmul_share"] = (
             entry["needed_gflop_per_s"] / report["machine"]["matmul_gflop_per_s"]

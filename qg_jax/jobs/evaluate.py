@@ -47,7 +47,8 @@ def evaluate(model: SavedModel, settings: Settings, output: Path | None) -> Scor
     hosts.from_leader(check_output, output)
     if other := differences(settings.model, model.settings.model):
         log.warning("The model keeps its own architecture. Not used: %s", ", ".join(other))
-    store = hosts.leader_first(lambda: prepare_store(settings.data, "test"))
+    needs_answer = model.settings.model.reads_answer
+    store = hosts.leader_first(lambda: prepare_store(settings.data, "test", needs_answer))
     hosts.require_same("config", flatten(settings))
     hosts.require_same("model", weights_digest(model.params))
     hosts.require_same("test data", weights_digest(store.arrays._asdict()))

@@ -19,6 +19,7 @@ from qg_jax.pretrained import vectors
 from qg_jax.settings import PARTS, DataSettings, ModelSettings
 from qg_jax.text.annotate import annotate
 from qg_jax.text.example import Row
+from qg_jax.text.readers import NO_ANSWER
 from qg_jax.text.sources import Source, source_of
 from qg_jax.text.vocab import Vocabulary
 
@@ -34,7 +35,7 @@ class Corpus:
 
 def prepare(data: DataSettings, model: ModelSettings | None = None) -> dict[str, Any]:
     """The `prepare` command."""
-    sources = find_sources(data)
+    sources = find_sources(data, needs_answer=(model or ModelSettings()).reads_answer)
     corpus = prepare_corpus(data, sources, model)
     summary: dict[str, Any] = {
         part: describe(store) | {"folder": str(_store_folder(data, part, sources[part]))}
@@ -50,10 +51,12 @@ def describe(store: Store) -> dict[str, Any]:
     return {"examples": len(store), "counts": dict(store.counts)}
 
 
-def find_sources(data: DataSettings, parts: tuple[str, ...] = PARTS) -> dict[str, Source]:
+def find_sources(
+    data: DataSettings, parts: tuple[str, ...] = PARTS, needs_answer: bool = True
+) -> dict[str, Source]:
     # The user's own files first, so that a wrong path is reported before anything is downloaded.
     order = sorted(parts, key=lambda part: not getattr(data, part))
-    found = {part: source_of(data, part) for part in order}
+    found = {part: source_of(data, part, needs_answer) for part in order}
     return {part: found[part] for part in parts}
 
 
@@ -90,8 +93,8 @@ def prepare_corpus(
     return Corpus(stores, vocabulary, found)
 
 
-def prepare_store(data: DataSettings, part: str) -> Store:
-    sources = find_sources(data, (part,))
+def prepare_store(data: DataSettings, part: str, needs_answer: bool = True) -> Store:
+    sources = find_sources(data, (part,), needs_answer)
     return _stores(data, sources, _read_unprepared(data, sources))[part]
 
 
@@ -100,7 +103,10 @@ def _read_unprepared(
 ) -> dict[str, tuple[list[Row], Counter[str]]]:
     unprepared = {}
     for part, source in sources.items():
-        if not _store_folder(data, part, source).is_dir():
+        folder = _store_folder(data, part, source)
+        if folder.is_dir() and NO_ANSWER in Store.open(folder).counts:
+            source.read(Counter())  # It refuses them, if this model needs answers.
+        if not folder.is_dir():
             counts: Counter[str] = Counter()
             rows = source.read(counts)
             if not rows:

@@ -33,7 +33,7 @@ class Result:
 
     def store(self) -> Store:
         """The test examples, prepared again if the cache no longer has them."""
-        store = prepare_store(self.settings.data, "test")
+        store = prepare_store(self.settings.data, "test", self.settings.model.reads_answer)
         if [tuple(row) for row in store.ids_and_contexts] != [row[:2] for row in self.test_set]:
             raise UserError(f"The test data has changed since {self.workdir.path} was scored.")
         return store

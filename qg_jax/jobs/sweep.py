@@ -13,6 +13,7 @@ from qg_jax.errors import TrainingError
 from qg_jax.files import read_json, staged
 from qg_jax.jobs.prepare import find_sources, source_digests
 from qg_jax.jobs.train import train
+from qg_jax.jobs.warm_start import adopted
 from qg_jax.runtime import hosts
 from qg_jax.runtime.workdir import Workdir
 from qg_jax.tables import Planned
@@ -56,8 +57,9 @@ def _state(run: Planned, folder: Path) -> str:
     workdir = Workdir(folder / run.name)
     if not workdir.path.exists():
         return "new"
-    workdir.check(run.settings, source_digests(find_sources(run.settings.data)))
-    return "finished" if workdir.reported_settings() == run.settings else "unfinished"
+    settings = adopted(run.settings)
+    workdir.check(settings, source_digests(find_sources(settings.data)))
+    return "finished" if workdir.reported_settings() == settings else "unfinished"
 
 
 def _adopt_stage_one(run: Planned, folder: Path) -> None:

@@ -7,22 +7,25 @@ import json
 import logging
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from qg_jax import assets
 from qg_jax.data.batching import Batcher
+from qg_jax.data.capitals import learn_casing
 from qg_jax.data.copying import count_copies
 from qg_jax.data.store import release_pages
+from qg_jax.errors import UserError
 from qg_jax.files import read_json, remove_leftovers, write_json
+from qg_jax.jobs import warm_start
 from qg_jax.jobs.evaluate import Prediction, beam_predictions, scored, write_predictions
 from qg_jax.jobs.prepare import Corpus, describe, find_sources, prepare_corpus, source_digests
 from qg_jax.jobs.provenance import versions, weights_digest
 from qg_jax.jobs.score import final_scores
 from qg_jax.jobs.stage import Run, Stage
-from qg_jax.models.build import Architecture, load_network
+from qg_jax.models.build import Architecture, Weights, load_network
 from qg_jax.pretrained.network import Network
 from qg_jax.runtime import devices, hosts
-from qg_jax.runtime.export import SavedModel, save_model
+from qg_jax.runtime.export import SavedModel, load_model, save_model
 from qg_jax.runtime.steps import Decoder
 from qg_jax.runtime.stopping import Stopper
 from qg_jax.runtime.workdir import Workdir
@@ -33,38 +36,53 @@ log = logging.getLogger(__name__)
 _QUESTIONS_SHOWN = 5
 
 
+class _Start(NamedTuple):
+    corpus: Corpus
+    network: Network | None
+    params: Weights | None  # These two come from init_from.
+    casing: dict[str, str]
+
+
 def train(
     settings: Settings, path: Path, stop_after_minutes: float | None = None, profile: bool = False
 ) -> dict[str, Any]:
     """Runs or resumes the whole job, and returns its scores and the first test questions."""
     stopper, workdir = Stopper(stop_after_minutes), Workdir(path)
+    settings = warm_start.adopted(settings)
     hosts.require_same("config", flatten(settings))
-    corpus, network, inputs = hosts.leader_first(lambda: _prepare(settings, workdir))
+    start, inputs = hosts.leader_first(lambda: _prepare(settings, workdir))
     hosts.require_same("data", inputs)
     with ExitStack() as held:
         hosts.from_leader(held.enter_context, workdir.locked())
         held.enter_context(stopper.catching_signals())
         hosts.from_leader(workdir.check, settings, inputs)
         log.info("Workdir: %s", path)
-        run = _set_up(settings, workdir, corpus, network, stopper, profile)
-        _finish(run, _train_stages(run, inputs))
+        run = _set_up(settings, workdir, start, stopper, profile)
+        _finish(run, _train_stages(run, inputs, start.params), start.casing)
         return hosts.from_leader(_summary, workdir)
 
 
-def _prepare(settings: Settings, workdir: Workdir) -> tuple[Corpus, Network | None, dict[str, str]]:
-    """The data and its fingerprints. A wrong workdir is refused before the long work."""
+def _prepare(settings: Settings, workdir: Workdir) -> tuple[_Start, dict[str, str]]:
+    """Also the inputs' fingerprints. A wrong workdir is refused before the long work."""
+    origin = Path(settings.init_from).expanduser()
+    if settings.init_from and workdir.path.resolve() in (origin.resolve(), origin.resolve().parent):
+        raise UserError("This run would overwrite its own init_from. Give another --workdir.")
     if hosts.is_leader():
         workdir.check(settings)
-    sources = find_sources(settings.data)
-    inputs = source_digests(sources)
-    if network := load_network(settings.model):
+    sources = find_sources(settings.data, needs_answer=settings.model.reads_answer)
+    inputs, saved = source_digests(sources), load_model(origin) if settings.init_from else None
+    if saved:
+        inputs["starting model"] = weights_digest(saved.params)
+    if network := saved.architecture.network if saved else load_network(settings.model):
         inputs["pretrained network"] = network.digest
     if hosts.is_leader():
         workdir.check(settings, inputs)
-    corpus = prepare_corpus(settings.data, sources, settings.model)
+    corpus, params = prepare_corpus(settings.data, sources, None if saved else settings.model), None
+    if saved:
+        corpus, params = warm_start.extended(saved, corpus)
     inputs["vocabulary"] = assets.fingerprint(corpus.vocabulary.identity)
     inputs["vectors"] = weights_digest(corpus.vectors._asdict())
-    return corpus, network, inputs
+    return _Start(corpus, network, params, (saved and saved.casing) or {}), inputs
 
 
 def _summary(workdir: Workdir) -> dict[str, Any]:
@@ -77,12 +95,12 @@ def _summary(workdir: Workdir) -> dict[str, Any]:
 def _set_up(
     settings: Settings,
     workdir: Workdir,
-    corpus: Corpus,
-    network: Network | None,
+    start: _Start,
     stopper: Stopper,
     profile: bool,
 ) -> Run:
     devices.set_up_compiler()
+    corpus, network = start.corpus, start.network
     table, most = corpus.vectors.table, settings.data.max_question_words
     architecture = Architecture(
         settings.model, corpus.vocabulary, table.shape[1], settings.dtype, network
@@ -109,7 +127,7 @@ def _set_up(
     )
 
 
-def _train_stages(run: Run, inputs: dict[str, str]) -> list[Stage]:
+def _train_stages(run: Run, inputs: dict[str, str], params: Weights | None) -> list[Stage]:
     def begin() -> None:
         hosts.from_leader(run.workdir.begin, run.settings, inputs)
 
@@ -127,7 +145,7 @@ def _train_stages(run: Run, inputs: dict[str, str]) -> list[Stage]:
     if not hosts.from_leader(run.workdir.checkpoints.exists):
         begin()
     initial = functools.partial(run.architecture.initial_params, run.settings.seed)
-    xent = complete(Stage(run, "xent", "xent", initial))
+    xent = complete(Stage(run, "xent", "xent", lambda: params or initial()))
     stages = [xent]
     if run.settings.scst.max_steps:
         # A raised limit can give stage one a new best model, which starts a new stage two.
@@ -137,7 +155,7 @@ def _train_stages(run: Run, inputs: dict[str, str]) -> list[Stage]:
     return stages
 
 
-def _finish(run: Run, stages: list[Stage]) -> None:
+def _finish(run: Run, stages: list[Stage], casing: dict[str, str]) -> None:
     workdir, stores = run.workdir, run.corpus.stores
     # A tie goes to the later stage.
     best = max(reversed(stages), key=lambda stage: stage.progress.best_bleu4)
@@ -155,7 +173,10 @@ def _finish(run: Run, stages: list[Stage]) -> None:
         log.info("This run is finished already")
         return
 
-    model = SavedModel(run.settings, run.architecture, best.best_params(), run.corpus.vectors)
+    casing = learn_casing(stores["train"]) | casing
+    model = SavedModel(
+        run.settings, run.architecture, best.best_params(), run.corpus.vectors, casing
+    )
     hosts.from_leader(_export, workdir, model)
     held_out = {part: stores[part] for part in ("dev", "test")}
     predictions = beam_predictions(model, run.settings, held_out, run.stopper.raise_if_requested)

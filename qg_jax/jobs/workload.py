@@ -41,7 +41,8 @@ class Work(NamedTuple):
 
 def load_corpus(settings: Settings, synthetic: bool) -> Corpus:
     if not synthetic:
-        return prepare_corpus(settings.data, find_sources(settings.data), settings.model)
+        sources = find_sources(settings.data, needs_answer=settings.model.reads_answer)
+        return prepare_corpus(settings.data, sources, settings.model)
     store = synthetic_store(settings.data, settings.seed)
     vocabulary = choose_vocabulary(store, settings.data.vocab_size, settings.model)
     table = np.random.default_rng(0).standard_normal(

@@ -18,6 +18,7 @@ from qg_jax.settings import Settings, from_dict
 from qg_jax.text.vocab import Vocabulary
 
 FORMAT_VERSION = 2
+BUNDLED = Path(__file__).parents[1] / "model"
 _TABLE, _PRETRAINED = "vectors.table", "vectors.pretrained"
 
 
@@ -26,6 +27,7 @@ class SavedModel(NamedTuple):
     architecture: Architecture
     params: Weights
     vectors: WordVectors
+    casing: dict[str, str] | None = None  # A model folder of format 1 has none.
 
 
 def save_model(folder: Path, model: SavedModel) -> None:
@@ -36,27 +38,44 @@ def save_model(folder: Path, model: SavedModel) -> None:
         config = {"format_version": FORMAT_VERSION, **dataclasses.asdict(model.settings)}
         write_json(scratch / "config.json", config)
         write_json(scratch / "vocab.json", dataclasses.asdict(architecture.vocabulary))
+        write_json(scratch / "casing.json", model.casing or {})
         if architecture.network:
             write_json(scratch / "contextual.json", architecture.network.description)
         arrays = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
         (scratch / "model.safetensors").write_bytes(save(arrays))
 
 
+def find_model(path: Path | None) -> Path:
+    if path is None and not BUNDLED.is_dir():
+        raise UserError(
+            "This release has no model of its own, so name a model folder or a workdir (--model). "
+            "qg-jax --config=demo trains a small one into runs/demo."
+        )
+    return path or BUNDLED
+
+
+def load_settings(path: Path) -> Settings:
+    config = read_versioned(_folder(path) / "config.json", FORMAT_VERSION)
+    try:
+        return from_dict(Settings, config)
+    except UserError as error:
+        raise UserError(f"The model in {_folder(path)} is damaged: {error}") from error
+
+
 def load_model(path: Path) -> SavedModel:
     """Opens a model folder, or the one in a workdir. Weights that do not fit are refused."""
-    folder = path / "model" if (path / "model").is_dir() else path
-    if not (folder / "model.safetensors").is_file():
-        raise UserError(f"{path} is neither a model folder nor a workdir that holds one.")
-    config = read_versioned(folder / "config.json", FORMAT_VERSION)
+    folder, settings = _folder(path), load_settings(path)
     try:
-        settings = from_dict(Settings, config)
+        casing = (
+            dict(read_json(folder / "casing.json")) if (folder / "casing.json").exists() else None
+        )
         vocabulary = Vocabulary.from_lists(read_json(folder / "vocab.json"))
         params = load_file(folder / "model.safetensors")
         vectors = WordVectors(params.pop(_TABLE), params.pop(_PRETRAINED))
         network = _network(folder, params) if settings.model.has_network else None
         width = vectors.table.shape[1]
         architecture = Architecture(settings.model, vocabulary, width, network=network)
-    except (UserError, SafetensorError, KeyError, TypeError) as error:
+    except (UserError, SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"The model in {folder} is damaged: {error}") from error
     if len(vectors.table) != vocabulary.size:
         raise UserError(
@@ -65,7 +84,14 @@ def load_model(path: Path) -> SavedModel:
     for name in architecture.pretrained.keys() - architecture.param_shapes.keys():
         del params[name]
     architecture.check({name: array.shape for name, array in params.items()}, folder)
-    return SavedModel(settings, architecture, params, vectors)
+    return SavedModel(settings, architecture, params, vectors, casing)
+
+
+def _folder(path: Path) -> Path:
+    folder = path / "model" if (path / "model").is_dir() else path
+    if not (folder / "model.safetensors").is_file():
+        raise UserError(f"{path} is neither a model folder nor a workdir that holds one.")
+    return folder
 
 
 def _network(folder: Path, tensors: Weights) -> Network:

@@ -1,5 +1,6 @@
 """The compiled steps that training, evaluation and the benchmark all run."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -7,7 +8,7 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from qg_jax.decoding import pointer, search
+from qg_jax.decoding import pointer, repeats, search
 from qg_jax.interfaces import Batch, Objective
 from qg_jax.models.build import Architecture, Weights
 from qg_jax.objectives import scst
@@ -58,7 +59,13 @@ def limits_for(batch: Batch, min_words: Any, max_words: Any) -> search.Limits:
 class Decoder:
     """Greedy search for width 1, beam search for more."""
 
-    def __init__(self, architecture: Architecture, settings: DecodeSettings, width: int) -> None:
+    def __init__(
+        self,
+        architecture: Architecture,
+        settings: DecodeSettings,
+        width: int,
+        avoids_loops: bool = False,
+    ) -> None:
         length = settings.max_words + 1
 
         def decode(weights: tuple[Weights, Weights], rows: tuple[Batch, search.Limits]) -> Any:
@@ -70,7 +77,8 @@ class Decoder:
             )
             if width == 1:
                 return search.greedy(step, state, limits, length)
-            return search.beam(step, state, limits, length, width)
+            veto = functools.partial(repeats.would_loop, batch.source) if avoids_loops else None
+            return search.beam(step, state, limits, length, width, veto)
 
         self._decode, self._settings = devices.parallel_gather(decode), settings
 

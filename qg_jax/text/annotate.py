@@ -76,17 +76,26 @@ def parse(passages: Sequence[Passage], pipeline: Path) -> list[list[Token]]:
     ]
 
 
+def parse_here(passages: Sequence[Passage], pipeline: Path) -> Iterator[list[Token]]:
+    """In this process, a few passages at a time."""
+    for task in _tasks(passages):
+        yield from parse(task, pipeline)
+
+
 def _parse_all(passages: list[Passage], pipeline: Path) -> Iterator[list[Token]]:
     _load(pipeline)  # Fails here, with its own message, and not in a worker.
-    starts = range(0, len(passages), _PASSAGES_PER_TASK)
-    tasks = [passages[start : start + _PASSAGES_PER_TASK] for start in starts]
     workers = min(cores(), sum(len(p.text) for p in passages) // _CHARACTERS_PER_WORKER)
-    work = functools.partial(parse, pipeline=pipeline)
     if workers < 2:
-        yield from itertools.chain.from_iterable(map(work, tasks))
+        yield from parse_here(passages, pipeline)
     else:
         with worker_pool(workers) as pool:
-            yield from itertools.chain.from_iterable(pool.map(work, tasks))
+            work = functools.partial(parse, pipeline=pipeline)
+            yield from itertools.chain.from_iterable(pool.map(work, _tasks(passages)))
+
+
+def _tasks(passages: Sequence[Passage]) -> list[Sequence[Passage]]:
+    starts = range(0, len(passages), _PASSAGES_PER_TASK)
+    return [passages[start : start + _PASSAGES_PER_TASK] for start in starts]
 
 
 @functools.cache

@@ -1,12 +1,16 @@
 """Finds an answer in its passage, however it was typed."""
 
+import functools
 import re
 import unicodedata
 from typing import NamedTuple
 
 from qg_jax.text.example import Span
 
-_QUOTES = str.maketrans(dict.fromkeys("‘’‚`´", "'") | dict.fromkeys("“”„«»", '"'))
+_MARKS = str.maketrans(
+    dict.fromkeys("‘’‚‛ʼ‹›`´", "'") | dict.fromkeys("“”„‟«»", '"') | dict.fromkeys("‐‑‒–—−", "-")
+)
+_INSIDE = re.compile(r"(?<=[^\W_])[^\W_]|(?<=\d)[.,]\d|(?<=\d[.,])\d")
 
 
 class Match(NamedTuple):
@@ -15,7 +19,7 @@ class Match(NamedTuple):
 
 
 def locate(context: str, answer: str, offset: int | None = None) -> Match | None:
-    """The answer's characters in `context`, ignoring case, spacing, Unicode form and quote style.
+    """The answer's characters in `context`, whatever its case, spacing, Unicode form or quotes.
 
     An offset at which the answer stands is obeyed. Otherwise whole words come before parts of
     words, and then the place nearest to the offset, or else the first with the answer's own case.
@@ -25,14 +29,11 @@ def locate(context: str, answer: str, offset: int | None = None) -> Match | None
         start = offset + len(answer) - len(answer.lstrip())
         if stripped and context.startswith(stripped, start):
             return Match((start, start + len(stripped)))
-    haystack, origins = _fold(context)
-    needle, _ = _fold(stripped)
-    if not needle:
+    if not stripped:
         return None
-    spans = [
-        (origins[hit.start()], _end_of_character(context, origins[hit.start() + len(needle) - 1]))
-        for hit in re.finditer(f"(?={re.escape(needle)})", haystack)
-    ]
+    # A long text is seldom folded, which is slow.
+    same = [] if offset is not None else _places(context, stripped)
+    spans = [span for span in same if _is_whole(context, span)] or _folded(context, stripped)
     if not spans:
         return None
     if exact := [span for span in spans if span[0] == offset]:
@@ -46,16 +47,42 @@ def locate(context: str, answer: str, offset: int | None = None) -> Match | None
     return Match(spans[0], repeated if len(spans) > 1 else "")
 
 
-def _fold(text: str) -> tuple[str, list[int]]:
+def _places(text: str, part: str) -> list[Span]:
+    hits = re.finditer(f"(?={re.escape(part)})", text) if part else ()
+    return [(hit.start(), hit.start() + len(part)) for hit in hits]
+
+
+def _folded(context: str, answer: str) -> list[Span]:
+    """With like spacing if it can be; else with any, or a number as a spreadsheet changes it."""
+    tries = [(answer, " "), (answer, "")]
+    if number := re.fullmatch(r"(\d{1,18})(\.0+)?", answer):
+        tries += [(number[1], " "), (f"{int(number[1]):,}", " ")]
+    for n, (wanted, space) in enumerate(tries):
+        haystack, origins = _fold(context, space)
+        found = _places(haystack, _fold(wanted, space)[0].strip())
+        spans = [(origins[a], _end_of_character(context, origins[b - 1])) for a, b in found]
+        if spans := [span for span in spans if not n or _is_whole(context, span)]:
+            return spans
+    return []
+
+
+def _fold(text: str, space: str) -> tuple[str, list[int]]:
     """The text without the differences that we ignore, and where each character came from."""
     folded: list[str] = []
     origins = []
-    for place, character in enumerate(text.translate(_QUOTES)):
-        for piece in unicodedata.normalize("NFKD", character).casefold():
-            if not (piece.isspace() and folded[-1:] == [" "]):
-                folded.append(" " if piece.isspace() else piece)
+    for place, character in enumerate(text.translate(_MARKS)):
+        for piece in _plain(character):
+            if piece != " " or (space and folded[-1:] != [" "]):
+                folded.append(piece)
                 origins.append(place)
     return "".join(folded), origins
+
+
+@functools.lru_cache(maxsize=4096)
+def _plain(character: str) -> str:
+    if unicodedata.category(character) == "Cf":  # Invisible, as a soft hyphen is.
+        return ""
+    return re.sub(r"\s", " ", unicodedata.normalize("NFKD", character).casefold())
 
 
 def _end_of_character(text: str, place: int) -> int:
@@ -66,4 +93,5 @@ def _end_of_character(text: str, place: int) -> int:
 
 
 def _is_whole(text: str, span: Span) -> bool:
-    return not any(0 < edge < len(text) and text[edge - 1 : edge + 1].isalnum() for edge in span)
+    """Not part of a word, nor of a number such as 1,500."""
+    return not any(edge and _INSIDE.match(text, edge) for edge in span)

@@ -85,9 +85,12 @@ def text_field(fields: dict[str, Any], name: str, *, may_be_empty: bool = False)
 
 
 def whole_number(fields: dict[str, Any], name: str) -> int | None:
-    """None for a blank. Spreadsheets write 20 as 20.0 or 20,00."""
+    """None for a blank. Spreadsheets write 20 as 20.0, 20,00 or 2E+01."""
     if is_blank(value := fields.get(name)):
         return None
-    if not (found := re.fullmatch(r"\+?([0-9]{1,18})([.,]00?)?", str(value).strip())):
-        raise BadRow(f'"{name}" must be a whole number, 0 or more, not {str(value)[:40]!r}')
-    return int(found[1])
+    text = str(value).strip()
+    if re.fullmatch(r"\+?\d{1,15}([.,]\d\d?|(\.\d+)?[eE]\+?\d\d?)?", text):
+        number = float(text.replace(",", "."))
+        if number.is_integer() and number < 1e15:
+            return int(number)
+    raise BadRow(f'"{name}" must be a whole number, 0 or more, not {text[:40]!r}')

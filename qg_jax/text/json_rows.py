@@ -19,8 +19,9 @@ def json_records(stream: IO[str], head: str, problems: Problems) -> Iterator[tup
     """Each value after its place. `head` is how the stream starts."""
     lines = [line for line in (x.strip(_PADDING) for x in head.split("\n")) if line]
     # In JSON Lines most lines are objects; in an indented document few are.
-    objects = sum(line.startswith("{") and line.endswith("}") for line in lines)
-    if lines[0].startswith("[") or lines[0] == "{" or 2 * objects < len(lines):
+    objects = sum(line.startswith("{") and line.endswith("}") for line in lines[:-1])
+    objects += lines[-1].startswith("{") and not lines[-1].endswith("]")  # The head may cut it.
+    if lines[0] in ("{", "[") or 2 * objects < len(lines):
         yield from _Document(stream, problems.name).records()
         return
     for n, line in enumerate(stream, 1):

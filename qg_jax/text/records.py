@@ -40,7 +40,7 @@ def read_records(
         if not head:
             raise UserError(f"{problems.name} is empty.")
         stream.seek(0)
-        if suffix in _JSON or _LOOKS_LIKE_JSON.match(head):
+        if suffix in _JSON or (suffix not in _MARKDOWN and _LOOKS_LIKE_JSON.match(head)):
             yield from json_records(stream, head, problems)
             return
         header = None if suffix in _MARKDOWN else find_header(head, column, suffix == ".tsv")

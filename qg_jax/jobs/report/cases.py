@@ -98,7 +98,7 @@ def _passage(store: Store, row: int, with_answer: bool) -> tuple[str, str, str]:
 def _look_inside(result: Result, store: Store, rows: list[int]) -> list[Inside]:
     """Feeds the model its own question, which repeats the steps that found it."""
     devices.set_up_compiler()
-    _, architecture, params, vectors = load_model(result.workdir.model)
+    _, architecture, params, vectors, _ = load_model(result.workdir.model)
     asked = [
         dataclasses.replace(
             store.example(i), question=tuple(result.predictions[i].question.split())

@@ -1,0 +1,122 @@
+"""The Python interface for generating questions."""
+
+import logging
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+
+from qg_jax.errors import UserError
+from qg_jax.jobs.asking import Asker, Wanted
+from qg_jax.runtime.export import find_model, load_model
+from qg_jax.text.fields import BadRow
+from qg_jax.text.questions import Question
+from qg_jax.text.requests import Request, text_request
+
+log = logging.getLogger(__name__)
+
+Answer = str | int | float | None
+
+
+class QuestionGenerator:
+    """Make one with `load`, and keep it: the first call for each length of text compiles."""
+
+    def __init__(self, _asker: Asker) -> None:
+        self._asker = _asker
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str] | None = None) -> "QuestionGenerator":
+        """Opens a model folder or a workdir, of either family. The default is the bundled model."""
+        return cls(Asker(load_model(find_model(None if path is None else Path(path).expanduser()))))
+
+    @overload
+    def generate(  # type: ignore[overload-overlap]
+        self,
+        text: str,
+        answer: Answer = None,
+        *,
+        answer_start: int | None = None,
+        num_questions: int | None = None,
+        n_best: int = 1,
+    ) -> list[Question]: ...
+
+    @overload
+    def generate(
+        self,
+        text: Iterable[str],
+        answer: Answer | Iterable[Answer] = None,
+        *,
+        answer_start: Iterable[int | None] | None = None,
+        num_questions: int | None = None,
+        n_best: int = 1,
+    ) -> list[list[Question]]: ...
+
+    def generate(
+        self,
+        text: str | Iterable[str],
+        answer: Answer | Iterable[Answer] = None,
+        *,
+        answer_start: int | Iterable[int | None] | None = None,
+        num_questions: int | None = None,
+        n_best: int = 1,
+    ) -> list[Question] | list[list[Question]]:
+        """The questions for one text, or a list of them for each of many texts.
+
+        `answer` is text to find, and a number counts as text; `answer_start` is a character
+        offset. With neither, answers are proposed. For many texts, give one of each per text.
+        Raises UserError, before any work, if a text is empty or lacks its answer. Warnings, such
+        as why there are fewer questions than asked for, go to the `qg_jax` logger.
+        """
+        wanted = Wanted(num_questions, n_best)
+        wanted.check()
+        if isinstance(text, str):
+            requests = [_request("the text", text, answer, answer_start)]
+        elif isinstance(text, Iterable) and not isinstance(text, bytes | dict):
+            texts = list(text)
+            columns = (
+                _column("answer", answer, len(texts)),
+                _column("answer_start", answer_start, len(texts)),
+            )
+            rows = enumerate(zip(texts, *columns, strict=True))
+            requests = [_request(f"text[{n}]", *row) for n, row in rows]
+        else:
+            raise UserError(f"text must be a str, or many of them, not {type(text).__name__}.")
+        results = []
+        for request, chosen, notes in self._asker.ask(requests, wanted):
+            for note in notes:
+                log.warning("%s: %s", request.place, note)
+            results.append([one.question for one in chosen])
+        return results[0] if isinstance(text, str) else results
+
+
+def _column(name: str, given: Any, count: int) -> list[Any]:
+    """One value serves every text."""
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        return count * [given]
+    if len(values := list(given)) != count:
+        raise UserError(f"There are {count} texts, but {name} has {len(values)} items.")
+    return values
+
+
+def _request(place: str, text: Any, answer: Any, answer_start: Any) -> Request:
+    answer, answer_start = (
+        None if x != x else x for x in map(_scalar, (answer, answer_start))
+    )  # NaN.
+    if not isinstance(text, str):
+        raise UserError(f"{place} must be a str, not {type(text).__name__}.")
+    if answer is not None and type(answer) not in (str, int, float):
+        raise UserError(
+            f"The answer for {place} must be text or a number, not {type(answer).__name__}."
+        )
+    try:
+        return text_request(str(text), None if answer is None else str(answer), answer_start, place)
+    except BadRow as error:
+        raise UserError(f"{place}: {error}.") from error
+
+
+def _scalar(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    return value.item() if isinstance(value, np.generic) else value

@@ -1,0 +1,98 @@
+"""`init_from`: a run adopts a saved model, and adds its own data's words."""
+
+import dataclasses
+import logging
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from qg_jax.data.store import Store
+from qg_jax.errors import UserError
+from qg_jax.jobs.prepare import Corpus
+from qg_jax.models.build import Weights
+from qg_jax.numerics import padded
+from qg_jax.pretrained.vectors import WordVectors
+from qg_jax.runtime.export import SavedModel, load_settings
+from qg_jax.settings import DataSettings, ModelSettings, Settings, differences
+from qg_jax.text.vocab import FIRST_WORD, Vocabulary
+
+log = logging.getLogger(__name__)
+
+
+def adopted(settings: Settings) -> Settings:
+    """With the model's architecture. Its parser and vectors too, unless the config names others."""
+    if not settings.init_from:
+        return settings
+    try:
+        theirs = load_settings(Path(settings.init_from).expanduser())
+    except UserError as error:
+        raise UserError(f"init_from: {error}") from error
+    asked = {name: pair[0] for name, pair in differences(settings.model, ModelSettings()).items()}
+    dropouts = {name: rate for name, rate in asked.items() if name.endswith("_dropout")}
+    model = dataclasses.replace(theirs.model, **dropouts)
+    if unused := [f"model.{name}" for name in asked if getattr(model, name) != asked[name]]:
+        log.warning("init_from keeps its own architecture. Not used: %s", ", ".join(unused))
+    tools = {
+        name: getattr(theirs.data, name)
+        for name in ("parser", "vectors")
+        if getattr(settings.data, name) == getattr(DataSettings, name)
+    }
+    return dataclasses.replace(
+        settings, model=model, data=dataclasses.replace(settings.data, **tools)
+    )
+
+
+def extended(start: SavedModel, corpus: Corpus) -> tuple[Corpus, Weights]:
+    """The corpus under the model's vocabulary with the new words, and the weights to fit it."""
+    old = start.architecture.vocabulary
+    if old.subwords:  # Its pieces spell new words already.
+        return Corpus(corpus.stores, old, start.vectors), start.params
+    _require_same_vectors(start, corpus)
+    outputs = _new_outputs(old, corpus) if old.outputs else []
+    ordered = [*old.words[: old.outputs], *outputs, *old.words, *corpus.vocabulary.words]
+    vocabulary = dataclasses.replace(
+        old, words=tuple(dict.fromkeys(ordered)), outputs=old.outputs + len(outputs)
+    )
+    log.info("init_from: %d words are added to its %d", vocabulary.size - old.size, len(old.words))
+
+    ours = corpus.vectors
+    # Random stand-ins are drawn alike in every vocabulary. Turned, none equals an old one.
+    table = np.where(ours.pretrained[:, None], ours.table, np.roll(ours.table, 1, axis=1))
+    known, new = (np.array(x.word_ids(vocabulary.words)) for x in (old, corpus.vocabulary))
+    rows = np.concatenate([range(FIRST_WORD), np.where(known >= FIRST_WORD, known, old.size + new)])
+    both = zip(start.vectors, (table, ours.pretrained), strict=True)
+    vectors = WordVectors(*(np.concatenate(pair)[rows] for pair in both))
+
+    params = dict(start.params)
+    for name, typical in (("words.output_kernel", np.mean), ("words.output_bias", np.min)):
+        if outputs:
+            kept = params[name][: old.output_size]
+            added = padded(vocabulary.output_size) - len(kept)
+            rare = typical(kept[old.first_free :], axis=0, keepdims=True)
+            params[name] = np.concatenate([kept, np.repeat(rare, added, axis=0)])
+    return Corpus(corpus.stores, vocabulary, vectors), params
+
+
+def _new_outputs(old: Vocabulary, corpus: Corpus) -> list[str]:
+    """The question words that the model could neither generate nor copy, commonest first."""
+    store: Store = corpus.stores["train"]
+    lacking = set(corpus.vocabulary.words) - set(old.words[: old.outputs])
+    counts = Counter(
+        word
+        for row in range(len(store))
+        for word in sorted(lacking.intersection(store.question(row)) - set(store.source(row)))
+    )
+    return [word for word, _ in counts.most_common()]
+
+
+def _require_same_vectors(start: SavedModel, corpus: Corpus) -> None:
+    theirs, ours = start.vectors, corpus.vectors
+    ids = np.array(start.architecture.vocabulary.word_ids(corpus.vocabulary.words))
+    shared = theirs.pretrained[ids] & ours.pretrained[FIRST_WORD:]
+    a, b = theirs.table[ids[shared]], ours.table[FIRST_WORD:][shared]
+    if a.shape != b.shape or np.linalg.norm(a - b) > 0.1 * np.linalg.norm(a):
+        raise UserError(
+            f"init_from was trained on the word vectors {start.settings.data.vectors}, and "
+            "data.vectors holds others. New words need vectors from the same source."
+        )

@@ -1,0 +1,101 @@
+"""Turns a model's lower-cased tokens into a question as a person would write it."""
+
+import re
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
+
+from qg_jax.text import treebank
+from qg_jax.text.example import Token
+
+_PAIRS = {"-lrb-": "-rrb-", "-lsb-": "-rsb-", "-lcb-": "-rcb-", "``": "''", "`": "'"}
+_HUGS_NEXT = {*_PAIRS, "$", "£", "€", "¥", "#", "~", "/"}
+_HUGS_LAST = re.compile(r"[,.;:?!%/]+|-r[rsc]b-|''?|n't|'(s|re|ve|ll|d|m)|°[cf]?")
+_NOT_NAMES = {"O", "DATE", "TIME", "PERCENT", "MONEY", "QUANTITY", "ORDINAL", "CARDINAL"}
+_STOPS = {",", ".", ";", ":", "?", "!", "--", "-", "..."}
+
+
+class Polisher(NamedTuple):
+    casing: Mapping[str, str]  # Words, and pairs of words, that the training text capitalised.
+    known: Container[str]  # The model's words.
+
+    def __call__(self, words: Sequence[str], source: Sequence[Token], text: str) -> str:
+        """`text` is what the source's offsets refer to. Without any word, the result is empty."""
+        words = _trimmed(_balanced(words))
+        places = [_place(words, i, source) for i in range(len(words))]
+        question = ""
+        for i, (word, place) in enumerate(zip(words, places, strict=True)):
+            if i and place and places[i - 1] == place - 1:  # Copied together, so spaced as there.
+                is_spaced = source[place - 1].end < source[place].start
+            else:
+                is_spaced = bool(i) and words[i - 1] not in _HUGS_NEXT
+            question += " " if is_spaced and not _HUGS_LAST.fullmatch(word) else ""
+            question += self._spelling(words, i, source, places, text)
+        return re.sub(r"^\W*\w", lambda found: found[0].upper(), question) + "?" if words else ""
+
+    def _spelling(
+        self,
+        words: Sequence[str],
+        i: int,
+        source: Sequence[Token],
+        places: Sequence[int | None],
+        text: str,
+    ) -> str:
+        word, place = words[i], places[i]
+        if word in _PAIRS or word in _PAIRS.values():
+            return treebank.plain(word)
+        if place is not None:
+            token = source[place]
+            written = text[token.start : token.end]
+            in_run = place + 1 in places[i + 1 : i + 2]  # As "The" is, in "The Hague".
+            if written != written.capitalize() or self._is_name(source, place, in_run):
+                return written
+        for first in range(max(i - 1, 0), i + 1):
+            if " " in (pair := " ".join(words[first : first + 2])) and pair in self.casing:
+                return self.casing[pair].split(" ")[i - first]
+        return self.casing.get(word, {"i": "I", "--": "–"}.get(word, word))
+
+    def _is_name(self, source: Sequence[Token], place: int, in_run: bool) -> bool:
+        """Whether a capital belongs to the word, and not to the start of a sentence or a title."""
+        token = source[place]
+        opens = token.opens_sentence or (place > 0 and source[place - 1].word in ("``", "`", ":"))
+        if token.pos.startswith("NNP") or not token.word[0].isalpha():
+            return True
+        if not token.pos.startswith(("NN", "JJ", "FW", "UH")):
+            return not opens and (in_run or token.word not in self.known)
+        return not opens or token.ner not in _NOT_NAMES or token.word not in self.known
+
+
+def _place(words: Sequence[str], i: int, source: Sequence[Token]) -> int | None:
+    """Where the source has the word, best among the same neighbours, and else in lower case."""
+
+    def fit(place: int) -> tuple[int, bool]:
+        sides = [d for d in (-1, 1) if 0 <= i + d < len(words) and 0 <= place + d < len(source)]
+        return sum(words[i + d] == source[place + d].word for d in sides), not source[place].capital
+
+    return max(
+        (n for n, token in enumerate(source) if token.word == words[i]), key=fit, default=None
+    )
+
+
+def _balanced(words: Sequence[str]) -> list[str]:
+    """Without brackets and quotes that lack their partner, or that hold nothing."""
+    opened: list[int] = []
+    stray = set()
+    for i, word in enumerate(words):
+        if word in _PAIRS:
+            opened.append(i)
+        elif opened and word == _PAIRS[words[opened[-1]]]:
+            if opened.pop() == i - 1:
+                stray |= {i - 1, i}
+        elif word in _PAIRS.values() and not (word == "'" and i and words[i - 1].endswith("s")):
+            stray.add(i)
+    return [word for i, word in enumerate(words) if i not in stray and i not in opened]
+
+
+def _trimmed(words: Sequence[str]) -> list[str]:
+    """One question: no stop at either end or after another, and no question mark inside."""
+    kept: list[str] = []
+    for word in words:
+        if word != "?" and not (word in _STOPS and (not kept or kept[-1] in _STOPS)):
+            kept.append(word)
+    return kept[:-1] if kept and kept[-1] in _STOPS else kept
