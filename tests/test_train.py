@@ -184,3 +184,10 @@ def test_the_profile_flag_traces_whole_steps(cli, tiny, tmp_path):
     planes = jax.profiler.ProfileData.from_file(str(path)).planes
     names = [event.name for plane in planes for line in plane.lines for event in line.events]
     assert any("dot" in name for name in names)
+
+
+@pytest.mark.parametrize("words", [2, 8])
+def test_putting_off_long_questions_changes_none(cli, original, tmp_path, monkeypatch, words):
+    monkeypatch.setattr("qg_jax.jobs.evaluate._USUAL_WORDS", words)
+    assert cli("evaluate", "--model", original, "--output", tmp_path / "out.jsonl")[0] == 0
+    assert (tmp_path / "out.jsonl").read_text() == (original / "predictions.jsonl").read_text()

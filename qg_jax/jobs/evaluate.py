@@ -3,7 +3,7 @@
 import itertools
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +33,9 @@ log = logging.getLogger(__name__)
 
 # Padding costs search little, since most of its work is in the output layer.
 _DECODING_BUCKETS = 4
+_USUAL_WORDS = 20
+# Searches a batch. A number lowers decode.max_words to it.
+Decode = Callable[[Batch, int | None], Found]
 
 
 class Prediction(NamedTuple):
@@ -69,9 +72,9 @@ def beam_predictions(
     decoder = Decoder(architecture, settings.decode, settings.decode.beam_size)
     params, frozen = devices.replicate((model.params, architecture.frozen(model.vectors.table)))
 
-    def decode(batch: Batch) -> Found:
+    def decode(batch: Batch, most: int | None) -> Found:
         before_batch()
-        return decoder(params, frozen, batch)
+        return decoder(params, frozen, batch, decoder.limits(batch, most))
 
     vocabulary, needs, size = (
         architecture.vocabulary,
@@ -88,26 +91,38 @@ def decoding_buckets(batcher: Batcher, batch_size: int) -> list[Bucket]:
     return batcher.buckets(_DECODING_BUCKETS, batch_size)
 
 
-def predict(
-    decode: Callable[[Batch], Found], batcher: Batcher, batch_size: int, label: str
-) -> list[Prediction]:
-    """The best question for every row, in the store's order."""
+def predict(decode: Decode, batcher: Batcher, batch_size: int, label: str) -> list[Prediction]:
+    """The best question for every row, in the store's order.
+
+    A batch takes as many steps as its longest row. So the first pass gives up on the few long
+    ones, and a second takes them together. The questions are the same.
+    """
     store, stands_for = batcher.examples, batcher.representatives()
-    distinct = [
-        Bucket(shape, rows[stands_for[rows] == rows])
-        for shape, rows in decoding_buckets(batcher, batch_size)
-    ]
-    buckets, questions = in_batches(distinct, batch_size), {}
-    started = (decode(batcher.batch(bucket, devices.own_places(batch_size))) for bucket in buckets)
-    # Each result is read once the next search is under way, so that the devices never wait.
-    results = (found for found, _ in itertools.pairwise(itertools.chain(started, [None])))
-    with tqdm(total=len(set(stands_for)), desc=label, unit=" examples", leave=False) as bar:
-        for bucket, found in zip(buckets, results, strict=True):
-            assert found is not None
-            best = np.asarray(found.tokens)[: len(bucket.rows), 0]
-            for row, tokens in zip(bucket.rows.tolist(), best.tolist(), strict=True):
-                questions[row] = " ".join(batcher.spell(row, tokens))
-            bar.update(len(bucket.rows))
+    questions: dict[int, str] = {}
+    is_open = stands_for == np.arange(len(store))
+    shapes, given_up = decoding_buckets(batcher, batch_size), 0
+
+    def started(buckets: list[Bucket], is_last_pass: bool) -> Iterator[tuple[Found, int | None]]:
+        for bucket in buckets:
+            is_usual = not is_last_pass and given_up <= batch_size + len(questions) // 4
+            most = _USUAL_WORDS if is_usual else None
+            yield decode(batcher.batch(bucket, devices.own_places(batch_size)), most), most
+
+    with tqdm(total=int(is_open.sum()), desc=label, unit=" examples", leave=False) as bar:
+        for is_last_pass in (False, True):
+            buckets = in_batches([Bucket(x, rows[is_open[rows]]) for x, rows in shapes], batch_size)
+            # Each result is read once the next search is under way, so that the devices never wait.
+            pairs = itertools.pairwise(itertools.chain(started(buckets, is_last_pass), [None]))
+            for bucket, (result, _) in zip(buckets, pairs, strict=True):
+                assert result is not None
+                tokens, steps = np.asarray(result[0].tokens), np.asarray(result[0].steps)
+                for n, row in enumerate(bucket.rows.tolist()):
+                    if result[1] is not None and steps[n] > result[1]:
+                        given_up += 1
+                    else:
+                        questions[row] = " ".join(batcher.spell(row, tokens[n, 0].tolist()))
+                        is_open[row] = False
+                        bar.update()
     return [
         Prediction(name, context, questions[stands_for[row]], " ".join(store.question(row)))
         for row, (name, context) in enumerate(store.ids_and_contexts)

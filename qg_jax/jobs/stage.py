@@ -232,11 +232,11 @@ class Stage:
     def _evaluate(self, curves: Curves) -> None:
         run, progress = self._run, self.progress
 
-        def decode(batch: Batch) -> Any:
+        def decode(batch: Batch, most: int | None) -> Any:
             run.stopper.raise_if_requested()
             if self._is_save_due():
                 self._save_new_steps()
-            return run.greedy(self._state.params, run.frozen, batch)
+            return run.greedy(self._state.params, run.frozen, batch, run.greedy.limits(batch, most))
 
         size = run.settings.rows_per_search
         predictions = predict(decode, run.dev, size, "Greedy search on dev")

@@ -9,7 +9,8 @@ from jaxtyping import Array, Bool, Float
 from qg_jax.layers.dense import linear
 from qg_jax.numerics import layer_norm, masked_softmax
 
-KeysAndValues = tuple[Float[Array, "... head key size"], Float[Array, "... head key size"]]
+# The keys are turned once, where search would otherwise turn them at every step.
+KeysAndValues = tuple[Float[Array, "... head size key"], Float[Array, "... head key size"]]
 
 
 def sinusoids(length: int, width: int) -> Float[np.ndarray, "length width"]:
@@ -35,7 +36,7 @@ class Attention(nnx.Module):
         )
 
     def offer(self, x: Float[Array, "... key width"]) -> KeysAndValues:
-        return self._split(self.key(x)), self._split(self.value(x))
+        return self._split(self.key(x)).mT, self._split(self.value(x))
 
     def __call__(
         self,
@@ -45,7 +46,7 @@ class Attention(nnx.Module):
     ) -> tuple[Float[Array, "... query width"], Float[Array, "... head query key"]]:
         """`x` has been through `norm`."""
         query, (keys, values) = self._split(self.query(x)), offered
-        weights = masked_softmax(query @ keys.mT * query.shape[-1] ** -0.5, visible)
+        weights = masked_softmax(query @ keys * query.shape[-1] ** -0.5, visible)
         return self.merge((weights @ values).swapaxes(-2, -3).reshape(x.shape)), weights
 
     def _split(self, x: Array) -> Array:

@@ -111,23 +111,23 @@ class Transformer(nnx.Module):
         return Memory(offered, terms, real, [on_question, *masks])
 
     def start(self, memory: Memory, slots: int, length: int) -> State:
-        rows, heads, _, size = memory.offered[0][0].shape
+        rows, heads, _, size = memory.offered[0][1].shape
         blank = jnp.zeros((rows, slots, heads, length, size))
         time, coverage = (
             jnp.zeros((rows, slots), jnp.int32),
             jnp.zeros((rows, slots, memory.real.shape[1])),
         )
-        return State(time, len(self.decoder) * [(blank, blank)], coverage)
+        return State(time, len(self.decoder) * [(blank.mT, blank)], coverage)
 
     def step(
         self, memory: Memory, state: State, tokens: Int[Array, "batch slot"]
     ) -> tuple[Readout, State]:
-        t, length = state.time[0, 0], state.cache[0][0].shape[-2]
+        t, length = state.time[0, 0], state.cache[0][1].shape[-2]
         cache: list[KeysAndValues] = []
 
         def recall(new: KeysAndValues) -> KeysAndValues:
-            pairs = zip(state.cache[len(cache)], new, strict=True)
-            keys, values = (lax.dynamic_update_slice_in_dim(old, x, t, 3) for old, x in pairs)
+            parts = zip(state.cache[len(cache)], new, (4, 3), strict=True)
+            keys, values = (lax.dynamic_update_slice_in_dim(old, x, t, at) for old, x, at in parts)
             cache.append((keys, values))
             return keys, values
 

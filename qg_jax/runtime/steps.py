@@ -86,8 +86,12 @@ class Decoder:
         self, params: Weights, frozen: Weights, batch: Batch, limits: search.Limits | None = None
     ) -> search.Found:
         """Takes this process's rows, and gives the rows of all, still on the devices."""
-        limits = limits or limits_for(batch, self._settings.min_words, self._settings.max_words)
-        return self._decode((params, frozen), devices.shard((batch, limits)))
+        return self._decode((params, frozen), devices.shard((batch, limits or self.limits(batch))))
+
+    def limits(self, batch: Batch, most: int | None = None) -> search.Limits:
+        """The settings' own, but never more than `most` words."""
+        longest = min(self._settings.max_words, most or self._settings.max_words)
+        return limits_for(batch, self._settings.min_words, longest)
 
 
 class Learner:
