@@ -64,6 +64,13 @@ def _generate(flags: Namespace, _: Overrides) -> None:
     generate(given, flags.model, wanted, flags.format or "jsonl", flags.output)
 
 
+def _pack(flags: Namespace, _: Overrides) -> Any:
+    path, output = _required(flags, "model"), _required(flags, "output")
+    from qg_jax.jobs.pack import pack
+
+    return pack(path, output, flags.words)
+
+
 def _score(flags: Namespace, _: Overrides) -> Any:
     from qg_jax.jobs.score import score_file
 

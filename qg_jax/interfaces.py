@@ -25,6 +25,8 @@ class Batch(NamedTuple):
     graph: jraph.GraphsTuple | None  # One padded graph for each example, stacked.
     target: Int[Array, "batch time"]  # The question, END, then PAD.
     contextual: Any = None  # What the model's ContextReader made of the words.
+    # In words: negative before the answer, 0 inside it. None for a model that reads no answer.
+    answer_distance: Any = None
 
 
 Wording = tuple[Sequence[str], Sequence[str]]  # A source and its answer, as they were written.

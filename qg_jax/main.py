@@ -20,6 +20,7 @@ _COMMANDS = {
     "generate": "ask questions about your --text or --input",
     "prepare": "only build the prepared data",
     "evaluate": "decode and score the test set with a trained model",
+    "pack": "write a small copy of a model, in 8 bits",
     "score": "score a file of questions against its references",
     "bench": "time training and decoding steps",
     "sweep": "train every row of a --table; run again, it resumes",
@@ -61,8 +62,12 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
         "train evaluate sweep",
         {"type": int, "metavar": "I", "help": "this one's, from 0"},
     ),
-    "model": ("generate evaluate bench", {"type": Path, "help": "a model folder or a workdir"}),
-    "output": ("generate evaluate report sheet", {"type": Path, "help": "the file to write"}),
+    "model": (
+        "generate evaluate pack bench",
+        {"type": Path, "help": "a model folder or a workdir"},
+    ),
+    "output": ("generate evaluate pack report sheet", {"type": Path, "help": "what to write"}),
+    "words": ("pack", {"type": _count, "metavar": "N", "help": "to keep; all by default"}),
     "input": (
         "generate score",
         {

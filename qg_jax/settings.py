@@ -18,7 +18,10 @@ _ELMO = (
     "elmo_2x4096_512_2048cnn_2xhighway"
 )
 _KEYS_OF_FAMILY = {
-    "graph2seq": ("alignment", "graph", "neighbours", "graph_net", "hops", "rnn_dropout"),
+    "graph2seq": (
+        *("alignment", "graph", "neighbours", "graph_net", "hops", "rnn_dropout"),
+        *("answer_distance", "residual", "decoder", "decoder_size"),
+    ),
     "transformer": ("blocks", "heads", "feed_forward_size", "block_dropout", "copy", "subwords"),
 }
 _KINDS = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
@@ -60,6 +63,7 @@ class DataSettings:
     max_source_words: int = _at_least(128, 1)
     max_question_words: int = _at_least(40, 1)
     vocab_size: int = _at_least(70_000, 1)
+    general_words: int = _at_least(0, 0)
     parser: str = _rule("en_core_web_sm", bool, "the name or path of a spaCy pipeline")
     vectors: str = _rule("en_core_web_lg", bool, "a spaCy pipeline or a GloVe file")
 
@@ -98,6 +102,11 @@ class ModelSettings:
     placeholders: bool = False
     plain_words: int = _at_least(0, 0)
     subwords: int = _at_least(0, 0)
+    output_choice: str = _one_of("asked", "uncopied")
+    answer_distance: int = _at_least(0, 0)
+    residual: bool = False
+    decoder: str = _one_of("additive", "dot")
+    decoder_size: int = _at_least(0, 0)
 
     def __post_init__(self) -> None:
         is_transformer = self.family == "transformer"
@@ -117,6 +126,15 @@ class ModelSettings:
             ),
             "The Transformer and placeholders need model.output_words, to train their outputs.": (
                 (is_transformer or self.placeholders) and not self.output_words
+            ),
+            "model.decoder=dot needs model.output_words, to train its outputs.": (
+                self.decoder == "dot" and not self.output_words
+            ),
+            "model.decoder_size is for model.decoder=dot.": (
+                self.decoder_size and self.decoder != "dot"
+            ),
+            "model.output_choice=uncopied needs model.output_words and model.copy.": (
+                self.output_choice == "uncopied" and not (self.output_words and self.copy)
             ),
             "model.subwords does not go with placeholders, BERT or ELMo, which work on words.": (
                 self.subwords and (self.placeholders or self.has_network)
@@ -156,10 +174,13 @@ class StageSettings:
     halve_after: int = _at_least(3, 1)
     stop_after: int = _at_least(10, 1)
     warmup_steps: int = _at_least(0, 0)
+    decay_share: float = _share(0.0)
+    weight_decay: float = _at_least(0.0, 0)
 
     def warmth(self, step: int) -> float:
         """The share of the learning rate that a step takes."""
-        return min(1.0, (step + 1) / max(self.warmup_steps, 1))
+        left = (self.max_steps - step) / max(self.decay_share * self.max_steps, 1)
+        return min(1.0, (step + 1) / max(self.warmup_steps, 1)) * min(1.0, left)
 
 
 @dataclass(frozen=True)
@@ -185,6 +206,8 @@ class DecodeSettings:
     beam_size: int = _at_least(5, 1)
     min_words: int = _at_least(4, 0)
     max_words: int = _at_least(40, 1)
+    length_power: float = _rule(1.0, lambda power: 0 <= power <= 4, "from 0 to 4")
+    avoid_loops: bool = False
 
 
 @dataclass(frozen=True)
@@ -209,6 +232,11 @@ class Settings:
                 f"decode.min_words ({self.decode.min_words}) is more than "
                 f"decode.max_words ({self.decode.max_words})."
             )
+        if self.data.general_words and self.model.subwords:
+            raise UserError("data.general_words does not go with model.subwords, which spells all.")
+        for name in STAGES:
+            if getattr(self, name).decay_share and getattr(self, name).max_steps >= NO_STEP_LIMIT:
+                raise UserError(f"{name}.decay_share is a share of {name}.max_steps, so set that.")
         if self.accumulation_steps > self.rows_per_batch:
             raise UserError(
                 f"accumulation_steps ({self.accumulation_steps}) is more than the batch's "

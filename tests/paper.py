@@ -116,6 +116,7 @@ class Model:
         self.p = p = {name: np.asarray(array, np.float64) for name, array in params.items()}
         self.table, self.vocabulary = table.astype(np.float64), vocabulary
         self.words = [token.word for token in example.source]
+        self.settings, self.answer = settings, range(*example.answer)
         self.target = [*map(self.id, example.question), END]
         g = np.array([self.embed(self.id(word)) for word in self.words])
         a = g[slice(*example.answer)]
@@ -123,6 +124,7 @@ class Model:
         words = cat(g, bp)
         if settings.features:
             words = cat(words, [*map(self.features, example.source)])
+        words = cat(words, self.extra_features(len(words)))
         if settings.alignment in ("both", "word"):
             words = align(p["alignment.word_projection.kernel"], g, a, words, a)
         last = "alignment.passage_lstm", words
@@ -132,13 +134,21 @@ class Model:
             x = align(p["alignment.hidden_projection.kernel"], *keys, hp, ha)
             last = "alignment.final_lstm", x
         self.nodes = bilstm(p, *last)
+        if settings.residual and last[0] == "alignment.final_lstm":
+            self.nodes += hp
         if settings.graph_net == "none":
             states = bilstm_states(p, *last)
             self.first = cat(states[-1, :, 0], states[0, :, 1])
         else:
             self.nodes = graph_net(p, settings, self.nodes, words, edges(example.source))
             self.graph = (self.nodes @ p["pool.kernel"]).max(axis=0)
-            self.first = self.dense("first_h", self.graph), self.dense("first_c", self.graph)
+            self.first = self.from_graph()
+
+    def from_graph(self):
+        return self.dense("first_h", self.graph), self.dense("first_c", self.graph)
+
+    def extra_features(self, count):
+        return np.zeros((count, 0))
 
     def features(self, token):
         return cat(

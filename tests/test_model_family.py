@@ -23,7 +23,9 @@ LIMITS, LENGTH = limits_for(BATCH, 1, 6), 7
 KEYS = row_keys(jax.random.key(0), BATCH.place)
 
 
-@pytest.fixture(params=[toy.SETTINGS.model, toy.TRANSFORMER], ids=["graph2seq", "transformer"])
+@pytest.fixture(
+    params=[toy.SETTINGS.model, toy.FAST, toy.TRANSFORMER], ids=["graph2seq", "fast", "transformer"]
+)
 def architecture(request):
     return toy.weights(request.param)[0]
 

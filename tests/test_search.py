@@ -51,12 +51,12 @@ def questions(least, most):
     return [[*words, END] for n in lengths for words in itertools.product(WORDS, repeat=n)]
 
 
-@pytest.mark.parametrize(("least", "most"), [(0, 3), (2, 4)])
-def test_a_wide_beam_equals_brute_force(least, most):
+@pytest.mark.parametrize(("least", "most", "power"), [(0, 3, 1), (2, 4, 1), (0, 4, 1.6)])
+def test_a_wide_beam_equals_brute_force(least, most, power):
     table = tables(6, seed=least)
-    found = run(search.beam, table, least, most, 130, 130)
+    found = run(search.beam, table, least, most, 130, 130, None, power)
     for row, own in enumerate(table):
-        ranked = sorted(questions(least, most), key=lambda q: -log_prob(own, q) / len(q))
+        ranked = sorted(questions(least, most), key=lambda q: -log_prob(own, q) / len(q) ** power)
         wanted = [log_prob(own, q) / len(q) for q in ranked]
         ours = [[*without_end(tokens), END] for tokens in found.tokens[row, : len(ranked)]]
         assert ours[0] == ranked[0] and sorted(ours) == sorted(ranked)

@@ -25,6 +25,16 @@ SETTINGS = Settings(
     model=ModelSettings(hidden_size=12, hops=2),
     decode=DecodeSettings(beam_size=3, min_words=1, max_words=6),
 )
+FAST = ModelSettings(
+    hidden_size=12,
+    hops=2,
+    alignment="hidden",
+    answer_distance=3,
+    residual=True,
+    decoder="dot",
+    decoder_size=10,
+    output_words=14,
+)
 TRANSFORMER = ModelSettings(
     family="transformer",
     hidden_size=12,

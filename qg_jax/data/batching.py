@@ -81,6 +81,8 @@ class Batcher:
             )
         )
         held = self._placeholders(rows, shape.source)
+        spans, position = arrays.answers[rows], np.arange(shape.source, dtype=np.int32)
+        distance = position - np.clip(position, spans[:, :1], spans[:, 1:] - 1)
         contextual = None
         if reader := self._needs.context:
             contextual = reader.inputs([*map(self._wording, rows)], shape.source, shape.answer)
@@ -109,6 +111,7 @@ class Batcher:
             graph=passage_graphs(heads, opens_sentence, real) if self._needs.graph else None,
             target=target,
             contextual=contextual,
+            answer_distance=distance * real if self._needs.answer else None,
         )
 
     def spell(self, row: int, tokens: Iterable[int]) -> list[str]:

@@ -1,6 +1,8 @@
 """Chooses a model's vocabulary from its training store, and spells a store in subwords."""
 
 import dataclasses
+import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,7 +16,8 @@ def recipe(model: ModelSettings) -> list[int]:
     """The keys that `choose_vocabulary` reads, for a fingerprint."""
     if not model.output_words:
         return []
-    return [model.output_words, model.placeholders, model.plain_words, model.subwords]
+    keys = [model.output_words, model.placeholders, model.plain_words, model.subwords]
+    return keys + [True] * (model.output_choice == "uncopied")
 
 
 def choose_vocabulary(store: Store, size: int, model: ModelSettings) -> Vocabulary:
@@ -29,6 +32,8 @@ def choose_vocabulary(store: Store, size: int, model: ModelSettings) -> Vocabula
         )
         pieces = tuple(subwords.pieces(trained))
         return dataclasses.replace(general, words=pieces, outputs=len(pieces), subwords=trained)
+    if model.output_choice == "uncopied":
+        asked = np.bincount(_uncopied(store), minlength=len(store.words))
     ranked = sorted(zip((-asked).tolist(), store.words, strict=True))
     outputs = [word for count, word in ranked[: min(model.output_words, size)] if count]
     held = placeholders.spellings(general.ner_tags) if model.placeholders else []
@@ -39,6 +44,22 @@ def choose_vocabulary(store: Store, size: int, model: ModelSettings) -> Vocabula
         placeholders=len(held),
         plain=min(model.plain_words, len(outputs)) if held else 0,
     )
+
+
+def with_general_words(vocabulary: Vocabulary, general: Sequence[str]) -> Vocabulary:
+    """After the outputs, the two rankings take turns, so that any start of the list is useful."""
+    turns = itertools.zip_longest(vocabulary.words, general)
+    merged = (word for pair in turns for word in pair if word is not None)
+    words = dict.fromkeys([*vocabulary.words[: vocabulary.outputs], *merged])
+    return dataclasses.replace(vocabulary, words=tuple(words))
+
+
+def _uncopied(store: Store) -> np.ndarray:
+    """Every word of a question that its source lacks."""
+    a, firsts = store.arrays, np.arange(len(store), dtype=np.int64) * len(store.words)
+    offered = np.repeat(firsts, np.diff(a.source_offsets)) + a.words
+    asked = np.repeat(firsts, np.diff(a.question_offsets)) + a.question_words
+    return a.question_words[~np.isin(asked, offered)]
 
 
 def in_subwords(store: Store, model: str) -> Store:

@@ -98,9 +98,17 @@ def rollout(
 
 
 def beam(
-    step: Step, state: Any, limits: Limits, length: int, width: int, veto: Veto | None = None
+    step: Step,
+    state: Any,
+    limits: Limits,
+    length: int,
+    width: int,
+    veto: Veto | None = None,
+    power: float = 1,
 ) -> Found:
     """The `width` best questions by mean log-probability, END counted, best first.
+
+    The mean divides by the length to the `power`, so that more than 1 favours long questions.
 
     A question ends only if that is among the step's `width` best moves. A row stops when it has
     `width` ended questions, and no open one has a better mean so far than the worst of them.
@@ -122,13 +130,13 @@ def beam(
         log_prob, moves = lax.top_k(grown, width)
 
         bar = lax.top_k(jnp.concatenate([log_prob, closed], axis=1), width)[0][:, -1:]
-        means = jnp.where(closed >= bar, closed / (t + 1), -jnp.inf)
+        means = jnp.where(closed >= bar, closed / (t + 1) ** power, -jnp.inf)
         ended_means, kept = lax.top_k(jnp.concatenate([loop.ended_means, means], axis=1), width)
         ended = jnp.concatenate([loop.ended, loop.tokens.at[..., t].set(END)], axis=1)
 
         parents = moves // choices.words.shape[-1]
         words = pick(choices.words.reshape(rows, -1), moves)
-        hopeful = log_prob[:, :1] / (t + 1) > ended_means[:, -1:]
+        hopeful = log_prob[:, :1] / (t + 1) ** power > ended_means[:, -1:]
         return _Beams(
             t=t + 1,
             state=jax.tree.map(lambda x: pick(x, parents), state),
@@ -154,7 +162,7 @@ def beam(
         active_steps=jnp.zeros(rows, jnp.int32),
     )
     done = lax.while_loop(lambda loop: (loop.log_prob > -jnp.inf).any(), advance, first)
-    log_prob = done.ended_means * jnp.maximum((done.ended != PAD).sum(axis=-1), 1)
+    log_prob = done.ended_means * jnp.maximum((done.ended != PAD).sum(axis=-1), 1) ** power
     return Found(done.ended, log_prob, done.steps, done.active_steps)
 
 

@@ -1,5 +1,6 @@
 """From requests to finished questions: parsing, search, polishing and the choice among them."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -124,11 +125,11 @@ class Asker:
         if not found:
             return
         if width not in self._decoders:
-            decode = self._settings.decode
-            self._decoders[width] = Decoder(self._architecture, decode, width, avoids_loops=True)
+            decode = dataclasses.replace(self._settings.decode, avoid_loops=True)
+            self._decoders[width] = Decoder(self._architecture, decode, width)
         store = Store.build([topic.example for topic in found], {})
         batcher = Batcher(store, self._architecture.vocabulary, 0, self._needs)
-        extents = batcher.extents
+        extents, power = batcher.extents, self._settings.decode.length_power
         size = 1 if len(found) <= _FEW_EXAMPLES else max(1, _SLOTS // width)
         order = np.argsort(extents[:, 0], kind="stable")
         for start in self._bar(range(0, len(order), size), math.ceil(len(order) / size), "Asking"):
@@ -137,7 +138,7 @@ class Asker:
             beams = self._decoders[width](self._params, self._frozen, batch)
             tokens, totals = np.asarray(beams.tokens), np.asarray(beams.log_prob)
             for n, slot in zip(*np.nonzero(np.isfinite(totals[: len(rows)])), strict=True):
-                mean = totals[n, slot] / (tokens[n, slot] != PAD).sum()
+                mean = totals[n, slot] / (tokens[n, slot] != PAD).sum() ** power
                 yield rows[n], batcher.spell(rows[n], tokens[n, slot].tolist()), float(mean)
 
     def _candidates(

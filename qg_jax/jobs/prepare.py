@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from qg_jax import assets
-from qg_jax.data.lexicon import choose_vocabulary, recipe
+from qg_jax.data.lexicon import choose_vocabulary, recipe, with_general_words
 from qg_jax.data.store import FORMAT_VERSION, Store, open_array
 from qg_jax.errors import UserError
 from qg_jax.files import read_versioned, staged, write_json
@@ -76,7 +76,11 @@ def prepare_corpus(
     folder = _lexicon_folder(data, sources["train"], model)
     if not folder.is_dir():
         vocabulary = choose_vocabulary(stores["train"], data.vocab_size, model)
-        found = vectors.load(vector_path or vectors.fetch(data.vectors), vocabulary)
+        vector_path = vector_path or vectors.fetch(data.vectors)
+        if data.general_words:
+            general = vectors.commonest_words(vector_path, data.general_words)
+            vocabulary = with_general_words(vocabulary, general)
+        found = vectors.load(vector_path, vocabulary)
         with staged(folder) as scratch:
             header = {"format_version": FORMAT_VERSION, **dataclasses.asdict(vocabulary)}
             write_json(scratch / "vocab.json", header)
@@ -147,4 +151,5 @@ def _store_folder(data: DataSettings, part: str, source: Source) -> Path:
 def _lexicon_folder(data: DataSettings, train: Source, model: ModelSettings) -> Path:
     store = _store_folder(data, "train", train)
     inputs = [store.name, data.vocab_size, vectors.identity(data.vectors), *recipe(model)]
+    inputs += [f"general {data.general_words}"] if data.general_words else []
     return store.with_name(f"lexicon-{assets.fingerprint(inputs)}")

@@ -83,9 +83,13 @@ class DeepAlignment(nnx.Module):
             inputs = soft_align(self.hidden_projection, *keys, states, answer_states, answer.real)
             last, mask = self.final_lstm, dropout[2]
         if self.settings.graph_net != "none":
-            return Aligned(word_level, last(inputs, passage.real) * mask, None)
-        states, final = last.with_final_state(inputs, passage.real)
-        return Aligned(word_level, states * mask, final)
+            outputs, final = last(inputs, passage.real), None
+        else:
+            outputs, final = last.with_final_state(inputs, passage.real)
+        outputs *= mask
+        if self.settings.residual and self.settings.aligns_states:
+            outputs += states
+        return Aligned(word_level, outputs, final)
 
     def flops(self, source: int, answer: int) -> int:
         hidden, total = self.settings.hidden_size, source * product_flops(self.passage_lstm)

@@ -13,6 +13,8 @@ from qg_jax.numerics import IMPOSSIBLE, padded
 from qg_jax.settings import ModelSettings
 from qg_jax.text.vocab import END, UNKNOWN, Vocabulary
 
+_DISTANCE_SIZE = 16
+
 
 class Frozen(nnx.Variable):
     """A weight that training leaves alone."""
@@ -56,22 +58,30 @@ class WordEmbedding(nnx.Module):
 
 
 class FeatureEmbedding(nnx.Module):
-    """Case, POS and NER, joined. Switched off, they have width 0."""
+    """Case, POS, NER and the distance to the answer, joined. Switched off, they have width 0."""
 
     def __init__(self, settings: ModelSettings, vocabulary: Vocabulary, rngs: nnx.Rngs) -> None:
         def embed(count: int, size: int) -> nnx.Embed:
             return nnx.Embed(count, size, embedding_init=jax.nn.initializers.normal(1), rngs=rngs)
 
-        self.size = settings.features * (settings.case_size + settings.pos_size + settings.ner_size)
-        if self.size:
+        self.has_tags = settings.features
+        self.reach = settings.answer_distance if settings.reads_answer else 0
+        self.size = self.has_tags * (settings.case_size + settings.pos_size + settings.ner_size)
+        if self.has_tags:
             self.case = embed(2, settings.case_size)
             self.pos = embed(len(vocabulary.pos_tags) + 1, settings.pos_size)
             self.ner = embed(len(vocabulary.ner_tags) + 1, settings.ner_size)
+        if self.reach:
+            self.size += _DISTANCE_SIZE
+            self.distance = embed(2 * self.reach + 1, _DISTANCE_SIZE)
 
     def __call__(self, batch: Batch) -> Float[Array, "batch source features"]:
-        if not self.size:
-            return jnp.zeros((*batch.source.shape, 0))
-        parts = self.case(batch.capitals), self.pos(batch.pos), self.ner(batch.ner)
+        parts = [jnp.zeros((*batch.source.shape, 0))]
+        if self.has_tags:
+            parts += [self.case(batch.capitals), self.pos(batch.pos), self.ner(batch.ner)]
+        if self.reach:
+            clipped = jnp.clip(batch.answer_distance, -self.reach, self.reach)
+            parts.append(self.distance(clipped + self.reach))
         return jnp.concatenate(parts, axis=-1)
 
 

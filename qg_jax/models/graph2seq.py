@@ -1,5 +1,7 @@
 """Graph2Seq (Chen, Wu and Zaki, ICLR 2020): deep alignment, BiGGNN, pointer-coverage decoder."""
 
+from typing import Any
+
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int, Key
@@ -11,7 +13,8 @@ from qg_jax.layers.contextual import ContextualEmbedding
 from qg_jax.layers.dense import linear, product_flops
 from qg_jax.layers.embeddings import FeatureEmbedding, WordEmbedding, variational_masks
 from qg_jax.layers.graph_nets import GCN, GGNN, max_pool
-from qg_jax.models.lstm_decoder import LSTMDecoder, Memory, State
+from qg_jax.models.dot_decoder import DotDecoder
+from qg_jax.models.lstm_decoder import LSTMDecoder
 from qg_jax.pretrained.network import Network
 from qg_jax.settings import ModelSettings
 from qg_jax.text.vocab import PAD, Vocabulary
@@ -29,7 +32,8 @@ class Graph2Seq(nnx.Module):
         self.settings, self.has_graph = settings, settings.graph_net != "none"
         self.embed = embed = table.matrix.shape[1] - 1
         hidden, hops, kind = settings.hidden_size, settings.hops, settings.graph_net
-        self.words = WordEmbedding(table, vocabulary, embed, rngs)
+        is_dot = settings.decoder == "dot"
+        self.words = WordEmbedding(table, vocabulary, hidden if is_dot else embed, rngs)
         self.contextual = ContextualEmbedding(settings, network)
         self.features = FeatureEmbedding(settings, vocabulary, rngs)
         sizes = embed, self.contextual.size, self.features.size
@@ -40,28 +44,32 @@ class Graph2Seq(nnx.Module):
                 GCN(hidden, hops, rngs) if kind == "gcn" else GGNN(hidden, hops, kind, rngs)
             )
             self.pool = linear(hidden, hidden, rngs, bias=False)
-        self.decoder = LSTMDecoder(embed, hidden, self.has_graph, rngs)
+        self.decoder: DotDecoder | LSTMDecoder = (
+            DotDecoder(embed, hidden, settings.decoder_size or hidden, settings.reads_answer, rngs)
+            if is_dot
+            else LSTMDecoder(embed, hidden, self.has_graph, rngs)
+        )
 
-    def encode(self, batch: Batch, keys: Key[Array, "batch"] | None) -> Memory:
+    def encode(self, batch: Batch, keys: Key[Array, "batch"] | None) -> Any:
         (word_level, nodes, final), decoder_dropout = self._align(batch, keys)
         real = batch.source != PAD
         if not self.has_graph:
-            return self.decoder.remember(nodes, real, final, *decoder_dropout)
+            return self.decoder.remember(batch, nodes, final, *decoder_dropout)
         nodes = self.graph_net(nodes, self.graph(batch.graph, word_level, real))
         graph = max_pool(self.pool(nodes), real)
-        return self.decoder.remember(nodes, real, graph, *decoder_dropout)
+        return self.decoder.remember(batch, nodes, graph, *decoder_dropout)
 
-    def start(self, memory: Memory, slots: int, length: int = 0) -> State:
+    def start(self, memory: Any, slots: int, length: int = 0) -> Any:
         return self.decoder.start(memory, slots)
 
     def step(
-        self, memory: Memory, state: State, tokens: Int[Array, "batch slot"]
-    ) -> tuple[Readout, State]:
-        return self.decoder.step(memory, state, self.words(tokens))
+        self, memory: Any, state: Any, tokens: Int[Array, "batch slot"]
+    ) -> tuple[Readout, Any]:
+        return self.decoder.step(memory, state, tokens, self.words)
 
-    def unroll(self, memory: Memory, tokens: Int[Array, "batch slot time"]) -> Readout:
+    def unroll(self, memory: Any, tokens: Int[Array, "batch slot time"]) -> Readout:
         steps = ((tokens != PAD) * np.arange(1, tokens.shape[-1] + 1)).max()
-        return self.decoder.unroll(memory, self.words(tokens), steps)
+        return self.decoder.unroll(memory, tokens, self.words, steps)
 
     def output_layer(self) -> OutputLayer:
         return self.words.output_layer()
@@ -91,7 +99,8 @@ class Graph2Seq(nnx.Module):
     ) -> tuple[Aligned, tuple[Array, Array]]:
         """Also gives the decoder's two dropout masks."""
         sites = 3 * [(self.embed, self.settings.word_dropout)]
-        sites += 4 * [(self.settings.hidden_size, self.settings.rnn_dropout)]
+        sites += [(self.decoder.dropped, self.settings.rnn_dropout)]
+        sites += 3 * [(self.settings.hidden_size, self.settings.rnn_dropout)]
         sites += 2 * [(self.contextual.size, self.settings.contextual_dropout)]
         masks = variational_masks(keys, len(batch.source), sites)
         on_words, on_decoder, on_lstms, on_contexts = masks[:2], masks[2:4], masks[4:7], masks[7:]

@@ -1,5 +1,6 @@
 """The LSTM decoder with attention, copy gate and coverage (appendix A)."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,12 +9,13 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from qg_jax.decoding.pointer import coverage_loss
-from qg_jax.interfaces import Readout
+from qg_jax.interfaces import Batch, Readout
 from qg_jax.layers.attention import additive_scores
 from qg_jax.layers.dense import linear, product_flops
 from qg_jax.layers.recurrent import lstm_cell
 from qg_jax.layers.scan import Kernels, Multiply, multiplier, recur
 from qg_jax.numerics import masked_softmax
+from qg_jax.text.vocab import PAD
 
 
 class Memory(NamedTuple):
@@ -38,7 +40,7 @@ class LSTMDecoder(nnx.Module):
         def vector() -> nnx.Param:
             return nnx.Param(jax.nn.initializers.xavier_uniform()(rngs.params(), (hidden, 1))[:, 0])
 
-        self.from_graph = from_graph
+        self.from_graph, self.dropped = from_graph, hidden
         if from_graph:
             self.first_h = linear(hidden, hidden, rngs)
             self.first_c = linear(hidden, hidden, rngs)
@@ -54,11 +56,13 @@ class LSTMDecoder(nnx.Module):
         self.copy_gate = linear(embed + 3 * hidden, 1, rngs)
 
     def remember(
-        self, nodes: Array, real: Array, summary: Any, word_dropout: Array, output_dropout: Array
+        self, batch: Batch, nodes: Array, summary: Any, word_dropout: Array, output_dropout: Array
     ) -> Memory:
         """`summary` is the pooled graph, or else the encoder's final h and c."""
         h, c = (self.first_h(summary), self.first_c(summary)) if self.from_graph else summary
-        return Memory(nodes, self.key(nodes), real, h, c, word_dropout, output_dropout)
+        return Memory(
+            nodes, self.key(nodes), batch.source != PAD, h, c, word_dropout, output_dropout
+        )
 
     def start(self, memory: Memory, slots: int) -> State:
         h, c = (jnp.repeat(x[:, None], slots, axis=1) for x in (memory.first_h, memory.first_c))
@@ -66,17 +70,17 @@ class LSTMDecoder(nnx.Module):
         return State(h, c, jnp.zeros_like(h), coverage)
 
     def step(
-        self, memory: Memory, state: State, words: Float[Array, "batch slot embed"]
+        self, memory: Memory, state: State, tokens: Int[Array, "batch slot"], embed: Callable
     ) -> tuple[Readout, State]:
-        words = words * memory.word_dropout
+        words = embed(tokens) * memory.word_dropout
         kernels, constants = self._recurrence(memory)
         state, trace = _advance(multiplier(kernels), constants, state, self.word_input(words))
         return self._read(memory, words, *trace), state
 
     def unroll(
-        self, memory: Memory, words: Float[Array, "batch slot time embed"], steps: Int[Array, ""]
+        self, memory: Memory, tokens: Int[Array, "batch slot time"], embed: Callable, steps: Array
     ) -> Readout:
-        words = jnp.moveaxis(words, 2, 0) * memory.word_dropout
+        words = jnp.moveaxis(embed(tokens), 2, 0) * memory.word_dropout
         state = self.start(memory, words.shape[2])
         traces = recur(_advance, *self._recurrence(memory), state, self.word_input(words), steps)
         return jax.tree.map(lambda x: jnp.moveaxis(x, 0, 2), self._read(memory, words, *traces))

@@ -70,6 +70,31 @@ def load(path: Path, vocabulary: Vocabulary) -> WordVectors:
     return WordVectors(table, pretrained)
 
 
+def commonest_words(path: Path, count: int) -> list[str]:
+    """In lower case, and of letters alone. Both kinds of source list their words by frequency."""
+    listed = (
+        (line.partition(" ")[0] for _, line in _glove_lines(path))
+        if path.is_file()
+        else _spacy_words(path)
+    )
+    words: dict[str, None] = {}
+    for word in filter(str.isalpha, listed):
+        if len(words) == count:
+            break
+        words[word.lower()] = None
+    return list(words)
+
+
+def _spacy_words(folder: Path) -> list[str]:
+    from spacy.strings import StringStore
+    from spacy.vectors import Vectors
+
+    strings = StringStore().from_disk(folder / "vocab" / "strings.json")
+    # The keys are in the order of frequency. The rows are not.
+    rows = Vectors().from_disk(folder / "vocab", exclude=["strings", "vectors"]).key2row
+    return [strings[key] for key in rows if key in strings]
+
+
 def _spellings(word: str, is_piece: bool) -> Sequence[str]:
     """Our words are lower-cased, and cased vectors may know a name only with its capital."""
     if is_piece and not word.startswith(subwords.WORD_START):

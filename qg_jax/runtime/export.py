@@ -14,6 +14,7 @@ from qg_jax.layers.contextual import PRETRAINED
 from qg_jax.models.build import Architecture, Weights
 from qg_jax.pretrained.network import Network
 from qg_jax.pretrained.vectors import WordVectors
+from qg_jax.runtime.quantise import quantised, restored
 from qg_jax.settings import Settings, from_dict
 from qg_jax.text.vocab import Vocabulary
 
@@ -30,7 +31,7 @@ class SavedModel(NamedTuple):
     casing: dict[str, str] | None = None  # A model folder of format 1 has none.
 
 
-def save_model(folder: Path, model: SavedModel) -> None:
+def save_model(folder: Path, model: SavedModel, is_packed: bool = False) -> None:
     architecture, vectors = model.architecture, model.vectors
     tensors = architecture.pretrained | model.params
     tensors |= {_TABLE: vectors.table, _PRETRAINED: vectors.pretrained}
@@ -42,7 +43,9 @@ def save_model(folder: Path, model: SavedModel) -> None:
         if architecture.network:
             write_json(scratch / "contextual.json", architecture.network.description)
         arrays = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
-        (scratch / "model.safetensors").write_bytes(save(arrays))
+        (scratch / "model.safetensors").write_bytes(
+            save(quantised(arrays) if is_packed else arrays)
+        )
 
 
 def find_model(path: Path | None) -> Path:
@@ -70,7 +73,7 @@ def load_model(path: Path) -> SavedModel:
             dict(read_json(folder / "casing.json")) if (folder / "casing.json").exists() else None
         )
         vocabulary = Vocabulary.from_lists(read_json(folder / "vocab.json"))
-        params = load_file(folder / "model.safetensors")
+        params = restored(load_file(folder / "model.safetensors"))
         vectors = WordVectors(params.pop(_TABLE), params.pop(_PRETRAINED))
         network = _network(folder, params) if settings.model.has_network else None
         width = vectors.table.shape[1]

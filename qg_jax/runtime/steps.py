@@ -16,7 +16,7 @@ from qg_jax.objectives.device_rewards import DeviceReward
 from qg_jax.objectives.likelihood import CrossEntropy
 from qg_jax.objectives.rewards import Reward
 from qg_jax.pretrained.vectors import WordVectors
-from qg_jax.runtime import devices
+from qg_jax.runtime import devices, optimizers
 from qg_jax.settings import STAGES, DecodeSettings, Settings, StageSettings
 
 _WORDS_PER_PART = 48
@@ -59,13 +59,7 @@ def limits_for(batch: Batch, min_words: Any, max_words: Any) -> search.Limits:
 class Decoder:
     """Greedy search for width 1, beam search for more."""
 
-    def __init__(
-        self,
-        architecture: Architecture,
-        settings: DecodeSettings,
-        width: int,
-        avoids_loops: bool = False,
-    ) -> None:
+    def __init__(self, architecture: Architecture, settings: DecodeSettings, width: int) -> None:
         length = settings.max_words + 1
 
         def decode(weights: tuple[Weights, Weights], rows: tuple[Batch, search.Limits]) -> Any:
@@ -77,8 +71,9 @@ class Decoder:
             )
             if width == 1:
                 return search.greedy(step, state, limits, length)
-            veto = functools.partial(repeats.would_loop, batch.source) if avoids_loops else None
-            return search.beam(step, state, limits, length, width, veto)
+            loops = functools.partial(repeats.would_loop, batch.source)
+            veto = loops if settings.avoid_loops else None
+            return search.beam(step, state, limits, length, width, veto, settings.length_power)
 
         self._decode, self._settings = devices.parallel_gather(decode), settings
 
@@ -105,9 +100,7 @@ class Learner:
     ) -> None:
         self._stage, self._settings, self._architecture = stage, settings, architecture
         own: StageSettings = getattr(settings, stage)
-        self._optimizer = optax.chain(
-            optax.clip_by_global_norm(own.clip_norm), optax.scale_by_adam()
-        )
+        self._optimizer = optimizers.directions(own, architecture.pretrained)
         self._bert_rate = own.bert_learning_rate / own.learning_rate  # Halved with the main one.
         self._reward = Reward(vectors, settings.scst.wmd_weight)
         self._judges_on_host = stage == "scst" and settings.scst.reward == "host"
@@ -194,7 +187,7 @@ class Learner:
     def _update_on_device(self, state: TrainState, learning_rate: Array, own: Any) -> Any:
         sums, weight = devices.total(own)
         gradient, metrics = jax.tree.map(lambda x: x / weight, sums)
-        direction, optimizer = self._optimizer.update(gradient, state.optimizer)
+        direction, optimizer = self._optimizer.update(gradient, state.optimizer, state.params)
         params = {}
         for name, old in state.params.items():
             share = self._bert_rate if name in self._architecture.pretrained else 1
