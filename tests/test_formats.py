@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from qg_jax import assets
 from qg_jax.data.store import Store
 from qg_jax.jobs.evaluate import beam_predictions
 from qg_jax.runtime.checkpoints import Checkpoints
@@ -15,11 +16,12 @@ from qg_jax.runtime.steps import Learner
 from qg_jax.runtime.workdir import Workdir
 
 
-@pytest.fixture(params=["v1"])
+@pytest.fixture
 def stored(request, tmp_path):
     return shutil.copytree(Path(__file__).parent / "formats" / request.param, tmp_path / "stored")
 
 
+@pytest.mark.parametrize("stored", ["v1", "v2", "v2-packed"], indirect=True)
 def test_a_stored_model_asks_the_same_questions_of_stored_examples(stored):
     model = load_model(stored / "workdir")
     found = beam_predictions(model, model.settings, {"test": Store.open(stored / "examples")})
@@ -27,9 +29,11 @@ def test_a_stored_model_asks_the_same_questions_of_stored_examples(stored):
     assert [row._asdict() for row in found["test"]] == [json.loads(line) for line in lines]
 
 
+@pytest.mark.parametrize("stored", ["v1", "v2"], indirect=True)
 def test_a_stored_workdir_and_its_checkpoint_open(stored):
     workdir, model = Workdir(stored / "workdir"), load_model(stored / "workdir")
-    workdir.check(model.settings)
+    identity = assets.fingerprint(model.architecture.vocabulary.identity)
+    workdir.check(model.settings, {"vocabulary": identity})
     learner = Learner("xent", model.settings, model.architecture, model.vectors)
     like = learner.fresh_state(model.params)
     state, progress = Checkpoints(workdir.checkpoints / "xent").latest(like)

@@ -28,7 +28,7 @@ def idle(flags, overrides):
             stopper.raise_if_requested()
             time.sleep(0.05)
 
-main._dispatch = idle
+main.commands.run = idle
 main.run()
 """
 
