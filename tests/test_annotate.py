@@ -82,6 +82,16 @@ def test_workers_give_what_one_process_gives(monkeypatch):
     assert examples(*rows) == alone
 
 
+def test_spacy_forgets_the_words_that_it_has_met(monkeypatch):
+    pipeline, text = assets.fetch_pipeline("en_core_web_sm"), "Ida built Qzarnhal."
+    wanted = annotate.parse([Passage(text)], pipeline)
+    monkeypatch.setattr(treebank, "MOST_WORDS_SEEN", 0)
+    annotate.parse([Passage("Xylqorn fell.")], pipeline)
+    assert annotate.parse([Passage(text)], pipeline) == wanted
+    for tool in (annotate._load(pipeline), treebank._tokenizer()):
+        assert "Qzarnhal" in tool.vocab and "Xylqorn" not in tool.vocab
+
+
 def test_a_window_holds_its_answer_and_is_counted():
     generator = random.Random(0)
     for _ in range(300):

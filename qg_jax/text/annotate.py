@@ -17,7 +17,6 @@ from qg_jax.text.example import Example, Passage, Row, Token, make_example
 from qg_jax.workers import cores, worker_pool
 
 _PASSAGES_PER_TASK = 64
-_MOST_WORDS_SEEN = 30_000  # A pipeline keeps every word that it meets, so it is then loaded anew.
 # A worker takes seconds to start, which is what parsing this many characters takes.
 _CHARACTERS_PER_WORKER = 150_000
 
@@ -42,7 +41,7 @@ def annotate(
 def parse(passages: Sequence[Passage], pipeline: Path) -> list[list[Token]]:
     from spacy.tokens import Doc
 
-    if len(_load(pipeline).vocab) > _MOST_WORDS_SEEN:
+    if len(_load(pipeline).vocab) > treebank.MOST_WORDS_SEEN:
         _load.cache_clear()
     nlp = _load(pipeline)
     docs, spellings = [], []

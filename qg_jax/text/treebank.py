@@ -8,6 +8,7 @@ from typing import Any
 
 from qg_jax.text.example import Span
 
+MOST_WORDS_SEEN = 20_000  # spaCy keeps every word that it meets, so it is then started anew.
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 _SPELLING = _BRACKETS | {"“": "``", "”": "''", "‘": "`", "–": "--", "—": "--", "…": "..."}
 _PLAIN = {word: mark for mark, word in _BRACKETS.items()} | {"``": '"', "''": '"', "`": "'"}
@@ -26,6 +27,8 @@ def tokenize(text: str) -> list[str]:
 
 
 def token_spans(text: str) -> list[Span]:
+    if len(_tokenizer().vocab) > MOST_WORDS_SEEN:
+        _tokenizer.cache_clear()
     return [(t.idx, t.idx + len(t)) for t in _tokenizer()(text) if not t.is_space]
 
 

@@ -66,7 +66,7 @@ def _learning_curves(results: Sequence[Result]) -> Plot:
                 steps, values = _smoothed(points[points[:, 0] <= stages[stage]["step"]]).T
                 axes.plot(start + steps, values, marker=marker, **style)
         lines += loss.plot([], [], color=color)
-    loss.set(xlabel="Step", ylabel="Training loss: negative log-likelihood of a question")
+    loss.set(xlabel="Step", ylabel="Training NLL of a question")
     bleu.set(xlabel="Step", ylabel="Greedy dev BLEU-4")
     names = [
         f" {result.name}" for result in results
