@@ -1,7 +1,8 @@
 import pytest
 
 from qg_jax import config
-from qg_jax.settings import flatten
+from qg_jax.jobs.evaluate import warn_of_leak
+from qg_jax.settings import DataSettings, flatten
 
 
 @pytest.mark.parametrize(
@@ -140,3 +141,18 @@ def test_help_lists_the_commands(cli, capsys):
         cli("--help")
     out = capsys.readouterr().out
     assert all(word in out for word in ("prepare", "bench", "--workdir", "--config.KEY=VALUE"))
+
+
+@pytest.mark.parametrize(
+    "trained_on, tested_on, warns",
+    [
+        ({"split": "zhou"}, {"split": "du"}, True),
+        ({"split": "zhou"}, {"split": "zhou"}, False),
+        ({"split": "du"}, {"split": "du"}, False),
+        ({"split": "zhou", "train": "mine.csv"}, {"split": "du"}, False),
+        ({"split": "zhou"}, {"split": "du", "test": "mine.csv"}, False),
+    ],
+)
+def test_only_a_du_score_of_a_zhou_model_comes_with_a_warning(trained_on, tested_on, warns, caplog):
+    warn_of_leak(DataSettings(**trained_on), DataSettings(**tested_on))
+    assert ("holds the Du split's test articles" in caplog.text) == warns

@@ -24,7 +24,7 @@ from qg_jax.jobs.score import final_scores
 from qg_jax.runtime import devices, hosts
 from qg_jax.runtime.export import SavedModel
 from qg_jax.runtime.steps import Decoder
-from qg_jax.settings import Settings, differences, flatten
+from qg_jax.settings import DataSettings, Settings, differences, flatten
 from qg_jax.text.fields import BadRow, Problems, fields_of, text_field
 from qg_jax.text.records import read_table
 from qg_jax.text.scores import Scored, Scores, score
@@ -50,6 +50,7 @@ def evaluate(model: SavedModel, settings: Settings, output: Path | None) -> Scor
     hosts.from_leader(check_output, output)
     if other := differences(settings.model, model.settings.model):
         log.warning("The model keeps its own architecture. Not used: %s", ", ".join(other))
+    warn_of_leak(model.settings.data, settings.data)
     needs_answer = model.settings.model.reads_answer
     store = hosts.leader_first(lambda: prepare_store(settings.data, "test", needs_answer))
     hosts.require_same("config", flatten(settings))
@@ -60,6 +61,15 @@ def evaluate(model: SavedModel, settings: Settings, output: Path | None) -> Scor
     if output is not None:
         hosts.from_leader(write_predictions, output, predictions)
     return hosts.from_leader(final_scores, [scored(predictions)])[0]
+
+
+def warn_of_leak(trained_on: DataSettings, tested_on: DataSettings) -> None:
+    is_zhou = trained_on.split == "zhou" and not trained_on.train
+    if is_zhou and tested_on.split == "du" and not tested_on.test:
+        log.warning(
+            "This model was trained on the Zhou split, which holds the Du split's test articles. "
+            "Its Du test score is too high, and must not be reported."
+        )
 
 
 def beam_predictions(

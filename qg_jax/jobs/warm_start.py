@@ -9,6 +9,7 @@ import numpy as np
 
 from qg_jax.data.store import Store
 from qg_jax.errors import UserError
+from qg_jax.jobs.evaluate import warn_of_leak
 from qg_jax.jobs.prepare import Corpus
 from qg_jax.models.build import Weights
 from qg_jax.numerics import padded
@@ -28,6 +29,7 @@ def adopted(settings: Settings) -> Settings:
         theirs = load_settings(Path(settings.init_from).expanduser())
     except UserError as error:
         raise UserError(f"init_from: {error}") from error
+    warn_of_leak(theirs.data, settings.data)
     asked = {name: pair[0] for name, pair in differences(settings.model, ModelSettings()).items()}
     dropouts = {name: rate for name, rate in asked.items() if name.endswith("_dropout")}
     model = dataclasses.replace(theirs.model, **dropouts)
