@@ -29,11 +29,19 @@ def get_config() -> ConfigDict:
     config.xent.coverage_weight = 0.2
     config.xent.weight_decay = 0.1
     config.xent.warmup_steps = 150
+
+    config.scst.max_steps = 600
+    config.scst.learning_rate = 1e-4
+    config.scst.warmup_steps = 20
+    config.scst.eval_every = 150
+    config.scst.samples = 4
+    config.scst.baseline = "samples"
+    config.scst.wmd_weight = 0.0
+
     for stage in (config.xent, config.scst):
         stage.clip_norm = 1.0
         stage.decay_share = 0.7
         stage.halve_after = stage.stop_after = NO_STEP_LIMIT  # The decay does their job.
 
-    config.decode.length_power = 1.3
     config.decode.avoid_loops = True
     return config

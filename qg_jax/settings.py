@@ -199,6 +199,11 @@ class ScstSettings(StageSettings):
     wmd_weight: float = _at_least(0.1, 0)
     rl_weight: float = _share(0.99)
     reward: str = _one_of("host", "device")
+    baseline: str = _one_of("greedy", "samples")
+
+    def __post_init__(self) -> None:
+        if self.baseline == "samples" and self.samples < 2:
+            raise UserError("scst.baseline=samples needs scst.samples of 2 or more.")
 
 
 @dataclass(frozen=True)

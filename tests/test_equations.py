@@ -115,7 +115,8 @@ def test_every_parameter_has_the_gradient_of_equation_10():
         assert_allclose(ours, (up - down) / 2e-6, rtol=2e-3, atol=1e-3, err_msg=name)
 
 
-def test_equations_9_and_11_self_critical_loss():
+@pytest.mark.parametrize("kind", ["greedy", "samples"])
+def test_equations_9_and_11_self_critical_loss(kind):
     random = np.random.default_rng(0)
     samples = np.zeros((8, 2, 7), np.int32)
     rewards, baseline = random.random((8, 2), np.float32), random.random(8, np.float32)
@@ -126,14 +127,15 @@ def test_equations_9_and_11_self_critical_loss():
             words = random.integers(4, toy.VOCABULARY.size, random.integers(5)).tolist()
             tokens = [*words, oracle.id(f"name{i}"), END]
             samples[i, slot, : len(tokens)] = tokens
-            rl += (baseline[i] - rewards[i, slot]) * oracle.log_prob(tokens) / 2
-    objective = SelfCritical(ScstSettings(samples=2), CrossEntropy(XentSettings()))
+            rival = baseline[i] if kind == "greedy" else rewards[i, 1 - slot]
+            rl += (rival - rewards[i, slot]) * oracle.log_prob(tokens) / 2
+    objective = SelfCritical(ScstSettings(samples=2, baseline=kind), CrossEntropy(XentSettings()))
     experience = Experience(samples, rewards, baseline)
     loss = jax.jit(lambda model: objective(model, BATCH, experience, KEY, 1.0))(toy.model())
     lm = sum(oracle.lm_loss(0.4) for oracle in oracles())
     assert_allclose(loss.total, 0.99 * rl + 0.01 * lm, rtol=1e-4)
     assert loss.weight == len(ROWS)
-    assert loss.metrics["zero_advantage"] == 0.5
+    assert loss.metrics["zero_advantage"] == (0.5 if kind == "greedy" else 0)
 
 
 def test_forcing_decays_and_its_coins_ignore_padding():

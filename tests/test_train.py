@@ -177,6 +177,14 @@ def test_the_plateau_rule():
     assert (progress.best_step, progress.stale) == (10, 1)
 
 
+def test_the_end_of_a_decay_is_its_best_step():
+    progress, settings, best = Progress(1.0), StageSettings(max_steps=3, decay_share=0.5), []
+    for progress.step, bleu4 in enumerate([5, 4, 3], 1):
+        stage.note_evaluation(progress, settings, bleu4, due=True)
+        best.append(progress.best_step)
+    assert best == [1, 1, 3]
+
+
 def test_the_profile_flag_traces_whole_steps(cli, tiny, tmp_path):
     flags = "--config.xent.max_steps=9", "--config.scst.max_steps=0", "--profile"
     assert cli(*tiny, "--workdir", tmp_path, *flags)[0] == 0

@@ -52,9 +52,13 @@ class Run:
 
 def note_evaluation(progress: Progress, settings: StageSettings, bleu4: float, due: bool) -> None:
     """The plateau rule. An evaluation that only a step limit brought about is never held against
-    the model, so that raising the limit later does not change the learning rate."""
+    the model, so that raising the limit later does not change the learning rate.
+
+    A decay's last step is its best: greedy BLEU swings with the questions' length by more than
+    the late steps add."""
     progress.evaluated_step = progress.step
-    if not progress.best_step or bleu4 > progress.best_bleu4:
+    ends_decay = settings.decay_share and progress.step == settings.max_steps
+    if ends_decay or not progress.best_step or bleu4 > progress.best_bleu4:
         progress.best_step, progress.best_bleu4, progress.stale = progress.step, bleu4, 0
     elif due:
         progress.stale += 1
@@ -245,9 +249,10 @@ class Stage:
         run.stopper.note_progress()
         curves.evaluation(progress.step, scores, predictions)
         note_evaluation(progress, self._own, bleu4, due=progress.step % self._round == 0)
+        rate = progress.learning_rate * self._own.warmth(progress.step - 1)
         log.info(
             "%s step %d: dev BLEU-4 %.2f (best %.2f), learning rate %g",
-            *(self.name, progress.step, bleu4, progress.best_bleu4, progress.learning_rate),
+            *(self.name, progress.step, bleu4, progress.best_bleu4, rate),
         )
 
     def _is_save_due(self) -> bool:

@@ -75,11 +75,13 @@ class SelfCritical:
         forcing: Array,
     ) -> Loss:
         samples, rewards, baseline = map(jnp.asarray, experience)
+        gamma, slots = self.settings.rl_weight, rewards.shape[1]
         advantage = rewards - baseline[:, None]
+        if self.settings.baseline == "samples":  # The mean of the others. Ties give exactly 0.
+            advantage = (rewards[:, :, None] - rewards[:, None]).sum(axis=-1) / (slots - 1)
         # A sample with no advantage has no gradient, so it is skipped like padding.
         sampled = Lesson(shift_right(samples), jnp.where((advantage != 0)[..., None], samples, PAD))
         lesson = self.cross_entropy.lesson(model, memory, batch, key, forcing).beside(sampled)
-        gamma, slots = self.settings.rl_weight, advantage.shape[1]
         weights = jnp.pad(gamma * advantage / slots, ((0, 0), (1, 0)), constant_values=1 - gamma)
         found = rescore(model, memory, batch, lesson, weights * batch.weight[:, None])
         loss = self.cross_entropy.loss(batch, found, share=1 - gamma)
