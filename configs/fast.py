@@ -1,4 +1,4 @@
-"""The most quality for the least time: the recipe of the bundled model."""
+"""The most quality for the least time."""
 
 from ml_collections import ConfigDict
 

@@ -28,7 +28,7 @@ class QuestionGenerator:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> "QuestionGenerator":
-        """Opens a model folder or a workdir, of either family. The default is the bundled model."""
+        """Opens a model folder or a workdir, of either family."""
         return cls(Asker(load_model(find_model(None if path is None else Path(path).expanduser()))))
 
     @overload
