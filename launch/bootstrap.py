@@ -1,6 +1,6 @@
-"""Installs the project into .venv, then runs the demo, the tests or the linters.
+"""Installs the project into .venv, then runs a demo, the tests or the linters.
 
-    python3 launch/bootstrap.py demo | test | lint [ARGUMENTS ...]
+    python3 launch/bootstrap.py finetune | demo | test | lint [ARGUMENTS ...]
 
 It needs only Python 3.11 or newer. Further arguments go to qg-jax or pytest.
 """
@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TASKS = {
+    "finetune": [["qg_jax.main", "--config=configs/finetune.py"]],
     "demo": [["qg_jax.main", "--config=configs/demo.py"]],
     "test": [["pytest", "--numprocesses=2", "--dist=loadfile"]],
     "lint": [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"]],

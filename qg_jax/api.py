@@ -10,7 +10,7 @@ import numpy as np
 
 from qg_jax.errors import UserError
 from qg_jax.jobs.asking import Asker, Wanted
-from qg_jax.runtime.export import find_model, load_model
+from qg_jax.runtime.export import BUNDLED, load_model
 from qg_jax.text.fields import BadRow
 from qg_jax.text.questions import Question
 from qg_jax.text.requests import Request, text_request
@@ -28,8 +28,8 @@ class QuestionGenerator:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> "QuestionGenerator":
-        """Opens a model folder or a workdir, of either family."""
-        return cls(Asker(load_model(find_model(None if path is None else Path(path).expanduser()))))
+        """Opens a model folder or a workdir, of either family. Without one, the bundled model."""
+        return cls(Asker(load_model(BUNDLED if path is None else Path(path).expanduser())))
 
     @overload
     def generate(  # type: ignore[overload-overlap]

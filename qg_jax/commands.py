@@ -68,7 +68,7 @@ def _pack(flags: Namespace, _: Overrides) -> Any:
     path, output = _required(flags, "model"), _required(flags, "output")
     from qg_jax.jobs.pack import pack
 
-    return pack(path, output, flags.words)
+    return pack(path, output, flags.words, bool(flags.copy_names))
 
 
 def _score(flags: Namespace, _: Overrides) -> Any:

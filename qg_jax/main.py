@@ -64,10 +64,11 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "model": (
         "generate evaluate pack bench",
-        {"type": Path, "help": "a model folder or a workdir"},
+        {"type": Path, "help": "a model folder, a workdir, or bundled (generate's default)"},
     ),
     "output": ("generate evaluate pack report sheet", {"type": Path, "help": "what to write"}),
     "words": ("pack", {"type": _count, "metavar": "N", "help": "to keep; all by default"}),
+    "copy_names": ("pack", {"action": "store_true", "help": "never invent a name or a number"}),
     "input": (
         "generate score",
         {

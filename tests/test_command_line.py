@@ -50,7 +50,7 @@ from qg_jax.settings import DataSettings, flatten
         ("--config=transformer:ph --config.model.subwords=99", "does not go with"),
         ("generate", "either --text or --input"),
         ("generate --text", "--text needs a value"),
-        ("generate --text=Hi.", "no model of its own"),
+        ("generate --text=Hi. --model=gone", "gone is neither a model folder"),
         ("generate --text=Hi. --answer -5", "--text: the answer '-5' is not in"),
         ("generate --text=Hi. --answer_start=9", "past the last word"),
         ("generate --text=Hi. --n_best=51", "50 at most"),

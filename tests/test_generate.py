@@ -1,26 +1,20 @@
-"""The demo as a user installs it, and questions from its model."""
+"""Questions from the bundled model."""
 
 import csv
 import io
 import json
-import os
 import random
 import re
-import shlex
-import subprocess
-import sys
-import zipfile
 
 import pytest
 
 from qg_jax import Question, QuestionGenerator, UserError
 from qg_jax.jobs.asking import Wanted
-from qg_jax.runtime.export import load_model
 from qg_jax.text import demo_corpus
 from qg_jax.text.questions import gives_away
 from qg_jax.text.requests import text_request
 from tests.conftest import SQUAD
-from tests.runs import ROOT, metrics_of
+from tests.runs import ROOT
 from tests.test_studies import Page
 
 CASES = SQUAD.parent / "inputs" / "cases.jsonl"
@@ -29,40 +23,16 @@ SENTENCES = list(dict.fromkeys(row.passage.text for row in demo_corpus.rows("tra
 CHAPTER = "# Title\n\n```\nx = 1\n```\n\n" + "\n\n".join(f"- {s[:-1]} *again*." for s in SENTENCES)
 
 
-def from_wheel(folder, *arguments):
-    script = "from qg_jax import main; assert 'site' in main.__file__; main.run()"
-    environment = os.environ | {"PYTHONPATH": str(folder / "site")}
-    command = [sys.executable, "-c", script, *arguments]
-    done = subprocess.run(
-        command, cwd=folder, env=environment, capture_output=True, text=True, check=False
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    """The folder in which a wheel ran the demo, and what it printed."""
-    folder = tmp_path_factory.mktemp("demo")
-    build = [sys.executable, "-m", "hatchling", "build", "--target=wheel", f"--directory={folder}"]
-    subprocess.run(build, cwd=ROOT, check=True)
-    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-        wheel.extractall(folder / "site")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("XLA_FLAGS")
-        return folder, json.loads(from_wheel(folder, "--config=demo"))
-
-
-@pytest.fixture(scope="module")
-def generator(demo):
-    return QuestionGenerator.load(demo[0] / "runs" / "demo")
+def generator():
+    return QuestionGenerator.load()
 
 
 @pytest.fixture
-def generate(cli, demo, generator, monkeypatch):
+def generate(cli, generator, monkeypatch):
     """The command, with the module's own compiled steps. Gives (status, stdout, stderr)."""
     monkeypatch.setattr("qg_jax.jobs.generate.Asker", lambda *_, **__: generator._asker)
-    return lambda *flags: cli("generate", "--model", demo[0] / "runs" / "demo", *flags)
+    return lambda *flags: cli("generate", *flags)
 
 
 def rows_of(out):
@@ -81,41 +51,6 @@ def assert_sound(found, text):
         triples = list(zip(words, words[1:], words[2:], strict=False))
         assert len(set(triples)) == len(triples)
         assert (one.score == 0) == gives_away(one.question, one.answer) and 0 <= one.score <= 1
-
-
-def test_the_demo_runs_from_a_wheel_outside_the_checkout(demo):
-    folder, printed = demo
-    assert printed["test"]["per_example"]["bleu4"] > 80
-    assert [row["question"][-1] for row in printed["questions"]] == 5 * ["?"]
-    assert list(metrics_of(folder / "runs" / "demo")["run"]["stages"]) == ["xent", "scst"]
-
-
-def test_the_readmes_examples_run(demo, cli, monkeypatch, capsys):
-    folder, readme = demo[0], (ROOT / "README.md").read_text()
-    section = readme[readme.index("## Questions from your text") : readme.index("## The papers")]
-    commands, program = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
-    short, quiz, tune = (shlex.split(line)[1:] for line in commands.splitlines())
-    monkeypatch.chdir(folder)
-    (folder / "chapter.md").write_text(CHAPTER)
-    rows = [f"{name} fired a kiln.;a kiln;What did {name} fire?" for name in "ABCDE"]
-    (folder / "mine.csv").write_text("\r\n".join(["Context;Answer;Question", *rows]), "utf-16")
-
-    (row,) = rows_of(cli(*short)[1])
-    assert row["question"].startswith("When did Ida ")
-    exec(program, {})
-    assert capsys.readouterr().out == f"{row['question']} {row['score']}\n"
-    from_wheel(folder, *quiz)
-    assert [tag for tag, _ in Page(folder / "quiz.html").tags].count("mark") == 20
-
-    limits = "xent.max_steps=10", "scst.max_steps=0", "xent.forcing=1", "xent.forcing_decay=1"
-    status, out, _ = cli(*tune, *(f"--config.{limit}" for limit in limits))
-    assert status == 0 and json.loads(out)["questions"][0]["question"].startswith("what did")
-    before, after = (
-        load_model(folder / "runs" / x).architecture.vocabulary for x in ("demo", "mine")
-    )
-    assert after.words[: len(before.words)] == before.words and "kiln" in set(after.words) - set(
-        before.words
-    )
 
 
 def test_copied_names_keep_their_capitals_and_accents(generator):

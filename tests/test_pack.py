@@ -1,11 +1,14 @@
 """Packing a model: 8-bit matrices, and fewer words."""
 
+import dataclasses
 import json
+import string
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from qg_jax.models.build import Architecture
 from qg_jax.runtime.export import SavedModel, load_model, save_model
 from qg_jax.runtime.quantise import quantised, restored
 from qg_jax.settings import Settings
@@ -55,4 +58,35 @@ def test_pack_keeps_the_outputs_and_the_first_words_with_a_vector(cli, tmp_path)
 def test_words_that_the_model_generates_are_never_dropped(cli, tmp_path, settings, message):
     whole = saved(tmp_path / "whole", settings)
     status, _, error = cli("pack", "--model", whole, "--words=5", "--output", tmp_path / "small")
+    assert status == 2 and message in error and not (tmp_path / "small").exists()
+
+
+def test_names_and_numbers_leave_the_outputs_and_every_word_keeps_its_weights(cli, tmp_path):
+    words = ("a", "ida", "b", "1972", *string.ascii_lowercase[2:17], "oslo")
+    vocabulary = dataclasses.replace(toy.vocabulary_of(toy.FAST), words=words)
+    architecture, params = Architecture(toy.FAST, vocabulary, toy.EMBED), toy.weights(toy.FAST)[1]
+    casing = {"ida": "Ida", "oslo": "Oslo"}
+    whole = SavedModel(Settings(model=toy.FAST), architecture, params, toy.vectors(), casing)
+    save_model(tmp_path / "whole", whole)
+    _, out, _ = cli(
+        "pack", "--model", tmp_path / "whole", "--copy_names", "--output", tmp_path / "b"
+    )
+    after = load_model(tmp_path / "b")
+    new = after.architecture.vocabulary
+    assert json.loads(out)["outputs_removed"] == 2 and sorted(new.words) == sorted(words)
+    assert "".join(new.words[: new.outputs]) == "abcdefghijkl"
+    rows = [*range(FIRST_WORD), *(FIRST_WORD + words.index(word) for word in new.words)]
+    assert_allclose(after.vectors.table, whole.vectors.table[rows], atol=0.02)
+    for name in ("words.output_kernel", "words.output_bias"):
+        expected = params[name][rows[: new.output_size]]
+        assert_allclose(after.params[name][: new.output_size], expected, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [(toy.FAST, "no word to generate"), (toy.SETTINGS.model, "output_words")],
+)
+def test_copy_names_says_what_a_model_lacks(cli, tmp_path, settings, message):
+    whole = saved(tmp_path / "whole", settings)
+    status, _, error = cli("pack", "--model", whole, "--copy_names", "--output", tmp_path / "small")
     assert status == 2 and message in error and not (tmp_path / "small").exists()

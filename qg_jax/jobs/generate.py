@@ -18,7 +18,7 @@ from qg_jax.errors import UserError
 from qg_jax.files import check_output, staged
 from qg_jax.jobs.asking import Asker, Outcome, Wanted
 from qg_jax.jobs.writers import WRITERS
-from qg_jax.runtime.export import find_model, load_model
+from qg_jax.runtime.export import BUNDLED, load_model
 from qg_jax.text.fields import BadRow, Problems
 from qg_jax.text.requests import Request, count_rows, read_requests, text_request
 
@@ -55,7 +55,7 @@ def generate(
         except UserError as error:  # The rows before the damage still get their questions.
             failures.append(error)
 
-    asker = Asker(load_model(find_model(model)), shows_progress=True)
+    asker = Asker(load_model(model or BUNDLED), shows_progress=True)
     if format_ == "squad" and not asker.reads_answer:
         raise UserError(
             "--format=squad needs a model that asks about answers, and this reads none."

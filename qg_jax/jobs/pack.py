@@ -8,23 +8,49 @@ import numpy as np
 
 from qg_jax.errors import UserError
 from qg_jax.models.build import Architecture
+from qg_jax.numerics import padded
 from qg_jax.pretrained.vectors import WordVectors
 from qg_jax.runtime.export import SavedModel, load_model, save_model
 from qg_jax.text.vocab import FIRST_WORD
 
 
-def pack(path: Path, output: Path, words: int | None) -> dict[str, Any]:
+def pack(path: Path, output: Path, words: int | None, copy_names: bool) -> dict[str, Any]:
     if output.exists():
         raise UserError(f"{output} exists. Give --output a new folder.")
     model = load_model(path)
-    packed = pruned(model, words) if words else model
+    packed = copying_names(model) if copy_names else model
+    packed = pruned(packed, words) if words else packed
     save_model(output, packed, is_packed=True)
     return {
         "model": str(output),
         "words": len(packed.architecture.vocabulary.words),
         "words_before": len(model.architecture.vocabulary.words),
+        "outputs_removed": (
+            model.architecture.vocabulary.outputs - packed.architecture.vocabulary.outputs
+        ),
         "megabytes": sum(file.stat().st_size for file in output.iterdir()) / 1e6,
     }
+
+
+def copying_names(model: SavedModel) -> SavedModel:
+    """Takes names and numbers out of the output layer. They are still read, and copied."""
+    old, settings = model.architecture.vocabulary, model.settings.model
+    if not old.outputs or old.subwords or old.placeholders or not settings.copy:
+        raise UserError(
+            "--copy_names needs a model with model.output_words and the pointer, and with "
+            "neither subwords nor placeholders."
+        )
+    if model.casing is None:
+        raise UserError("--copy_names needs the model's casing.json, which says what is a name.")
+    names = {word for word in old.words if word in model.casing or any(map(str.isdigit, word))}
+    outputs = [word for word in old.words[: old.outputs] if word not in names]
+    if not outputs:
+        raise UserError("--copy_names would leave this model no word to generate.")
+    kept = _with_words(model, list(dict.fromkeys([*outputs, *old.words])), len(outputs))
+    rows, params = [*range(FIRST_WORD), *old.word_ids(outputs)], dict(model.params)
+    for name in ("words.output_kernel", "words.output_bias"):
+        params[name] = params[name][np.pad(rows, (0, padded(len(rows)) - len(rows)))]
+    return kept._replace(params=params)
 
 
 def pruned(model: SavedModel, words: int) -> SavedModel:
@@ -36,8 +62,14 @@ def pruned(model: SavedModel, words: int) -> SavedModel:
         raise UserError(f"--words must be at least the {old.vocabulary.outputs} that it generates.")
     is_output = np.arange(old.vocabulary.size) < old.vocabulary.output_size
     ids = np.flatnonzero(is_output | model.vectors.pretrained)[: FIRST_WORD + words]
-    kept = tuple(old.vocabulary.words[i - FIRST_WORD] for i in ids[FIRST_WORD:])
-    vocabulary = dataclasses.replace(old.vocabulary, words=kept)
+    kept = [old.vocabulary.words[i - FIRST_WORD] for i in ids[FIRST_WORD:]]
+    return _with_words(model, kept, old.vocabulary.outputs)
+
+
+def _with_words(model: SavedModel, words: list[str], outputs: int) -> SavedModel:
+    old = model.architecture
+    ids = [*range(FIRST_WORD), *old.vocabulary.word_ids(words)]
+    vocabulary = dataclasses.replace(old.vocabulary, words=tuple(words), outputs=outputs)
     return model._replace(
         architecture=Architecture(old.settings, vocabulary, old.embed_size, network=old.network),
         vectors=WordVectors(*(array[ids] for array in model.vectors)),

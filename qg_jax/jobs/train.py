@@ -25,7 +25,7 @@ from qg_jax.jobs.stage import Run, Stage
 from qg_jax.models.build import Architecture, Weights, load_network
 from qg_jax.pretrained.network import Network
 from qg_jax.runtime import devices, hosts
-from qg_jax.runtime.export import SavedModel, load_model, save_model
+from qg_jax.runtime.export import SavedModel, load_model, model_folder, save_model
 from qg_jax.runtime.steps import Decoder
 from qg_jax.runtime.stopping import Stopper
 from qg_jax.runtime.workdir import Workdir
@@ -64,13 +64,13 @@ def train(
 
 def _prepare(settings: Settings, workdir: Workdir) -> tuple[_Start, dict[str, str]]:
     """Also the inputs' fingerprints. A wrong workdir is refused before the long work."""
-    origin = Path(settings.init_from).expanduser()
-    if settings.init_from and workdir.path.resolve() in (origin.resolve(), origin.resolve().parent):
+    origin = model_folder(Path(settings.init_from).expanduser()) if settings.init_from else None
+    if origin and workdir.path.resolve() in (origin.resolve(), origin.resolve().parent):
         raise UserError("This run would overwrite its own init_from. Give another --workdir.")
     if hosts.is_leader():
         workdir.check(settings)
     sources = find_sources(settings.data, needs_answer=settings.model.reads_answer)
-    inputs, saved = source_digests(sources), load_model(origin) if settings.init_from else None
+    inputs, saved = source_digests(sources), load_model(origin) if origin else None
     if saved:
         inputs["starting model"] = weights_digest(saved.params)
     if network := saved.architecture.network if saved else load_network(settings.model):

@@ -19,7 +19,7 @@ from qg_jax.settings import Settings, from_dict
 from qg_jax.text.vocab import Vocabulary
 
 FORMAT_VERSION = 2
-BUNDLED = Path(__file__).parents[1] / "model"
+BUNDLED, _BUNDLED_NAME = Path(__file__).parents[1] / "model", Path("bundled")
 _TABLE, _PRETRAINED = "vectors.table", "vectors.pretrained"
 
 
@@ -48,26 +48,17 @@ def save_model(folder: Path, model: SavedModel, is_packed: bool = False) -> None
         )
 
 
-def find_model(path: Path | None) -> Path:
-    if path is None and not BUNDLED.is_dir():
-        raise UserError(
-            "This release has no model of its own, so name a model folder or a workdir (--model). "
-            "qg-jax --config=demo trains a small one into runs/demo."
-        )
-    return path or BUNDLED
-
-
 def load_settings(path: Path) -> Settings:
-    config = read_versioned(_folder(path) / "config.json", FORMAT_VERSION)
+    config = read_versioned(model_folder(path) / "config.json", FORMAT_VERSION)
     try:
         return from_dict(Settings, config)
     except UserError as error:
-        raise UserError(f"The model in {_folder(path)} is damaged: {error}") from error
+        raise UserError(f"The model in {model_folder(path)} is damaged: {error}") from error
 
 
 def load_model(path: Path) -> SavedModel:
     """Opens a model folder, or the one in a workdir. Weights that do not fit are refused."""
-    folder, settings = _folder(path), load_settings(path)
+    folder, settings = model_folder(path), load_settings(path)
     try:
         casing = (
             dict(read_json(folder / "casing.json")) if (folder / "casing.json").exists() else None
@@ -90,11 +81,14 @@ def load_model(path: Path) -> SavedModel:
     return SavedModel(settings, architecture, params, vectors, casing)
 
 
-def _folder(path: Path) -> Path:
+def model_folder(path: Path) -> Path:
+    """The name "bundled" stands for the package's model, unless a model of the user's has it."""
     folder = path / "model" if (path / "model").is_dir() else path
-    if not (folder / "model.safetensors").is_file():
-        raise UserError(f"{path} is neither a model folder nor a workdir that holds one.")
-    return folder
+    if (folder / "model.safetensors").is_file():
+        return folder
+    if path == _BUNDLED_NAME:
+        return model_folder(BUNDLED)
+    raise UserError(f"{path} is neither a model folder nor a workdir that holds one.")
 
 
 def _network(folder: Path, tensors: Weights) -> Network:
