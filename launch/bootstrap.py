@@ -17,7 +17,7 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TASKS = {
     "finetune": [["qg_jax.main", "--config=configs/finetune.py"]],
     "demo": [["qg_jax.main", "--config=configs/demo.py"]],
-    "test": [["pytest", "--numprocesses=2", "--dist=loadfile"]],
+    "test": [["pytest", "--numprocesses=2", "--dist=worksteal"]],
     "lint": [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"]],
 }
 
@@ -37,8 +37,11 @@ def install() -> None:
     print(f"Installing into {VENV}", file=sys.stderr)
     if not PYTHON.exists() or not stamp.exists():
         call(sys.executable, "-m", "venv", VENV)
-    call(PYTHON, "-m", "pip", "install", "--quiet", "--requirement", "requirements.txt")
-    call(PYTHON, "-m", "pip", "install", "--quiet", "--no-deps", "--editable", ".")
+    # Most modules are never imported. Python compiles the others on first use, if it may.
+    compiling = "--compile" if sys.dont_write_bytecode else "--no-compile"
+    pip = PYTHON, "-m", "pip", "install", "--quiet", compiling
+    call(*pip, "--requirement", "requirements.txt")
+    call(*pip, "--no-deps", "--editable", ".")
     stamp.write_text(wanted)
 
 

@@ -139,6 +139,7 @@ def main(argv: Sequence[str]) -> int:
 
 def run() -> NoReturn:
     memory.reuse_freed()
+    memory.collect_seldom()
     if not sys.stderr.isatty():  # A log file keeps every redraw of a progress bar.
         os.environ.setdefault("TQDM_MININTERVAL", "30")
         os.environ.setdefault("TQDM_MAXINTERVAL", "60")

@@ -11,6 +11,7 @@ import submitit  # noqa: F401  Its import closes the log handlers made before it
 
 from qg_jax import assets
 from qg_jax.main import main
+from qg_jax.runtime import memory
 from qg_jax.text import demo_corpus, treebank
 from tests import pretrained
 
@@ -19,6 +20,7 @@ SQUAD = Path(os.environ.get("QG_JAX_DATA") or Path(__file__).parents[2] / "share
 
 def pytest_configure(config):
     """Gives the tests, and their subprocesses, a scratch cache that shares only the pipelines."""
+    memory.collect_seldom()
     if hasattr(config, "workerinput"):
         return
     for name in ("en_core_web_sm", "en_core_web_lg"):
@@ -30,6 +32,7 @@ def pytest_configure(config):
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(scratch / "compiled")
     os.environ["JAVA_HOME"] = str(scratch)  # No METEOR, which takes seconds to start each time.
     # Tiny models spend their time compiling, not running.
+    os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
     os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
     if importlib.metadata.version("jaxlib").startswith("0.10."):  # An unknown flag is fatal.
         os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"

@@ -1,8 +1,9 @@
-"""Tunes glibc's allocator for XLA's CPU backend. Elsewhere these do nothing."""
+"""Tunes Python's collector, and glibc's allocator, where there is one, for XLA's CPU backend."""
 
 import contextlib
 import ctypes
 import functools
+import gc
 import mmap
 import platform
 from pathlib import Path
@@ -16,6 +17,11 @@ _STRETCH = 2**31
 _EXCESS = 330_000_000  # Bytes: more than the scratch of one usual step.
 _FEW_CORES = 8
 _held = SimpleNamespace(after_release=0)
+
+
+def collect_seldom() -> None:
+    """Importing and tracing make many lasting objects, which the collector would keep visiting."""
+    gc.set_threshold(50_000, 20)
 
 
 def reuse_freed() -> None:
