@@ -142,7 +142,8 @@ def test_a_long_sentence_is_windowed_with_a_warning(generator, caplog):
 
 
 def test_many_texts_give_what_each_gives_alone(generator):
-    texts, answers = SENTENCES[:7], [None, *(text.split()[-1][:-1] for text in SENTENCES[1:7])]
+    texts = SENTENCES[:70]  # They are parsed in several groups, and fill more than a batch.
+    answers = [None, *(text.split()[-1][:-1] for text in texts[1:])]
     together = generator.generate(iter(texts), answers)
     for found, text, answer in zip(together, texts, answers, strict=True):
         assert [*map(str, found)] == [*map(str, generator.generate(text, answer))]

@@ -1,32 +1,25 @@
 """From requests to finished questions: parsing, search, polishing and the choice among them."""
 
-import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from qg_jax import assets
-from qg_jax.data.batching import Batcher
-from qg_jax.data.buckets import Bucket, Shape
-from qg_jax.data.store import Store
 from qg_jax.errors import UserError
-from qg_jax.runtime import devices
+from qg_jax.jobs.searching import Searcher, Task
 from qg_jax.runtime.export import SavedModel
-from qg_jax.runtime.steps import Decoder
 from qg_jax.text import annotate, questions, topics
 from qg_jax.text.example import Passage
 from qg_jax.text.polish import Polisher
 from qg_jax.text.questions import Candidate, Question
 from qg_jax.text.requests import Request
 from qg_jax.text.topics import Scope, Topic
-from qg_jax.text.vocab import PAD
 
 MAX_N_BEST = 50
-_SLOTS = 160  # Beams in a full batch.
-_FEW_EXAMPLES = 4  # So few are searched one by one, which is quickest and compiles least.
+_GROUP_ROWS = 16  # So many are parsed at a time, while earlier ones are searched.
 _CHUNK_ROWS = (1, 32, 256)  # The first questions should not wait for many others.
 _CHUNK_CHARACTERS = 200_000
 
@@ -58,16 +51,10 @@ class Outcome(NamedTuple):
 
 class Asker:
     def __init__(self, model: SavedModel, shows_progress: bool = False) -> None:
-        devices.set_up_compiler()
-        self._settings, self._architecture = model.settings, model.architecture
+        self._settings, self._searcher = model.settings, Searcher(model)
         self.reads_answer, self._shows_progress = model.settings.model.reads_answer, shows_progress
         self._pipeline = assets.fetch_pipeline(model.settings.data.parser)
-        self._params, self._frozen = devices.replicate(
-            (model.params, model.architecture.frozen(model.vectors.table))
-        )
-        self._needs = model.architecture.needs(may_cache=False)
         self._polish = Polisher(model.casing or {}, frozenset(model.architecture.vocabulary.words))
-        self._decoders: dict[int, Decoder] = {}
 
     def ask(self, requests: Iterable[Request], wanted: Wanted) -> Iterator[Outcome]:
         """In order. Requests are read a chunk at a time, so that memory stays flat."""
@@ -87,14 +74,7 @@ class Asker:
         scope = Scope(self.reads_answer, self._settings.data.max_source_words, count and 3 * count)
         pending = dict(enumerate(requests))
         while pending:
-            found = dict(zip(pending, self._topics(list(pending.values()), scope), strict=True))
-            widths = {i: self._width(wanted.each(request)) for i, request in pending.items()}
-            candidates: dict[int, list[Candidate]] = {i: [] for i in pending}
-            for width in set(widths.values()):
-                owned = [(i, topic) for i in pending if widths[i] == width for topic in found[i][0]]
-                for n, words, likelihood in self._search([topic for _, topic in owned], width):
-                    i, topic = owned[n]
-                    candidates[i] += self._candidates(pending[i], topic, words, likelihood)
+            found, candidates = self._attempt(pending, scope, wanted)
             for i, (own, is_all) in found.items():
                 outcomes[i] = self._choose(pending[i], own, candidates[i], wanted)
                 sound = sum(one.question.score > 0 for one in outcomes[i].chosen)
@@ -102,6 +82,38 @@ class Asker:
                     del pending[i]
             scope = scope._replace(effort=scope.effort and 4 * scope.effort)
         return [outcomes[i] for i in range(len(requests))]
+
+    def _attempt(
+        self, requests: Mapping[int, Request], scope: Scope, wanted: Wanted
+    ) -> tuple[dict[int, tuple[list[Topic], bool]], dict[int, list[Candidate]]]:
+        """Each request's topics, whether those are all that it has, and their questions."""
+        texts = {i: request.document.text for i, request in requests.items()}
+        # Like lengths share a batch, and equal texts a parse.
+        order = sorted(requests, key=lambda i: (len(texts[i]), texts[i]))
+        found: dict[int, tuple[list[Topic], bool]] = {}
+        owners: list[tuple[int, Topic]] = []
+
+        def groups(bar: tqdm) -> Iterator[list[Task]]:
+            for start in range(0, len(order), _GROUP_ROWS):
+                group, tasks = order[start : start + _GROUP_ROWS], []
+                parsed = self._topics([requests[i] for i in group], scope)
+                found.update(zip(group, parsed, strict=True))
+                for i in group:
+                    width = self._width(wanted.each(requests[i]))
+                    for topic in found[i][0]:
+                        tasks.append(Task(len(owners), topic.example, width))
+                        owners.append((i, topic))
+                bar.total = len(owners)
+                yield tasks
+
+        candidates: dict[int, list[Candidate]] = {i: [] for i in requests}
+        with self._bar(None, 0, "Asking") as bar:
+            for place, beams in self._searcher.search(groups(bar)):
+                i, topic = owners[place]
+                for beam in beams:
+                    candidates[i] += self._candidates(requests[i], topic, *beam)
+                bar.update()
+        return found, candidates
 
     def _topics(self, requests: Sequence[Request], scope: Scope) -> list[tuple[list[Topic], bool]]:
         wanted = [
@@ -119,27 +131,6 @@ class Asker:
     def _width(self, each: int) -> int:
         """Some beams give the answer away, and some differ only in their punctuation."""
         return max(self._settings.decode.beam_size, 2 * each)
-
-    def _search(self, found: Sequence[Topic], width: int) -> Iterator[tuple[int, list[str], float]]:
-        """Every beam: its topic's place, its words, and its tokens' mean log-probability."""
-        if not found:
-            return
-        if width not in self._decoders:
-            decode = dataclasses.replace(self._settings.decode, avoid_loops=True)
-            self._decoders[width] = Decoder(self._architecture, decode, width)
-        store = Store.build([topic.example for topic in found], {})
-        batcher = Batcher(store, self._architecture.vocabulary, 0, self._needs)
-        extents, power = batcher.extents, self._settings.decode.length_power
-        size = 1 if len(found) <= _FEW_EXAMPLES else max(1, _SLOTS // width)
-        order = np.argsort(extents[:, 0], kind="stable")
-        for start in self._bar(range(0, len(order), size), math.ceil(len(order) / size), "Asking"):
-            rows = order[start : start + size]
-            batch = batcher.batch(Bucket(_shape(extents[rows]), rows), devices.own_places(size))
-            beams = self._decoders[width](self._params, self._frozen, batch)
-            tokens, totals = np.asarray(beams.tokens), np.asarray(beams.log_prob)
-            for n, slot in zip(*np.nonzero(np.isfinite(totals[: len(rows)])), strict=True):
-                mean = totals[n, slot] / (tokens[n, slot] != PAD).sum() ** power
-                yield rows[n], batcher.spell(rows[n], tokens[n, slot].tolist()), float(mean)
 
     def _candidates(
         self, request: Request, topic: Topic, words: list[str], likelihood: float
@@ -190,15 +181,7 @@ class Asker:
             notes.append(f"only {len(chosen)} of {max(expected, each)} questions, since {cause}")
         return Outcome(request, chosen, notes)
 
-    def _bar(self, items: Iterable, total: int, label: str) -> Iterable:
+    def _bar(self, items: Iterable | None, total: int, label: str) -> tqdm:
         """For one long text, whose row would otherwise show no progress."""
-        if not self._shows_progress:
-            return items
-        return tqdm(items, total=total, desc=label, delay=15, leave=False)
-
-
-def _shape(extents: np.ndarray) -> Shape:
-    """Few shapes, and the same for all texts, so that the compilation cache has them."""
-    source, answer, _ = extents.max(axis=0).tolist()
-    width = max(32, 1 << (source - 1).bit_length())
-    return Shape(width, answer and (8 if answer <= 8 else width), 0)
+        is_hidden = not self._shows_progress
+        return tqdm(items, total=total, desc=label, delay=15, leave=False, disable=is_hidden)
