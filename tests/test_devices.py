@@ -6,6 +6,7 @@ import os
 
 import jax
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 from qg_jax.runtime import devices
@@ -91,3 +92,11 @@ def test_bfloat16_is_close_to_float32_and_keeps_float32_weights():
     for name, value in wanted.items():
         assert np.linalg.norm(ours[name] - value) < 0.05 * np.linalg.norm(value), name
     assert_allclose(beams(narrow)["log_prob"][:, 0], beams()["log_prob"][:, 0], rtol=0.03)
+
+
+def test_steps_started_side_by_side_give_their_own_results_and_errors():
+    product, matrices = jax.jit(jax.numpy.matmul), np.random.default_rng(0).random((6, 200, 200))
+    started = [devices.start_beside(product, x, x.T) for x in matrices]
+    assert_allclose(np.array(started), matrices @ matrices.mT, rtol=1e-2)
+    with pytest.raises(TypeError, match="contracting dimensions"):
+        devices.start_beside(product, matrices[0], matrices[1, :5])

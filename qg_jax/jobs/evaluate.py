@@ -84,7 +84,7 @@ def beam_predictions(
 
     def decode(batch: Batch, most: int | None) -> Found:
         before_batch()
-        return decoder(params, frozen, batch, decoder.limits(batch, most))
+        return devices.start_beside(decoder, params, frozen, batch, decoder.limits(batch, most))
 
     vocabulary, needs, size = (
         architecture.vocabulary,

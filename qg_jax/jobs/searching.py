@@ -19,7 +19,7 @@ from qg_jax.text.vocab import PAD
 
 _SLOTS = 160  # Beams in a full batch.
 _FEW_EXAMPLES = 4  # So few are searched one by one, which is quickest and compiles least.
-_BATCHES_AHEAD = 3
+_BATCHES_AHEAD = 2
 
 
 class Task(NamedTuple):
@@ -62,7 +62,8 @@ class Searcher:
         batcher = Batcher(store, self._architecture.vocabulary, 0, self._needs)
         bucket = Bucket(_shape(batcher.extents), np.arange(len(tasks)))
         batch = batcher.batch(bucket, devices.own_places(size))
-        return batcher, self._decoders[width](self._params, self._frozen, batch)
+        decoder = self._decoders[width]
+        return batcher, devices.start_beside(decoder, self._params, self._frozen, batch)
 
     def _read(
         self, tasks: Sequence[Task], batcher: Batcher, found: Found

@@ -1,7 +1,9 @@
 """The only module that knows pmap. Steps are written for one device, and sum with `total`."""
 
 import functools
+import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -63,6 +65,25 @@ def make_room(pending: Any, usual_steps: int) -> None:
     if jax.default_backend() == "cpu":
         jax.block_until_ready(pending)
         memory.release_excess(usual_steps)
+
+
+def start_beside(step: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls a compiled step so that a lone CPU runs it beside earlier ones, and not after them.
+
+    Search's small operations leave cores idle. XLA queues the steps of each thread apart.
+    """
+    if jax.default_backend() != "cpu" or count() > 1:  # Collectives must keep their order.
+        return step(*arguments)
+    started: Future[Any] = Future()
+
+    def start() -> None:
+        try:
+            started.set_result(step(*arguments))
+        except BaseException as error:
+            started.set_exception(error)
+
+    threading.Thread(target=start).start()
+    return started.result()
 
 
 def from_leader(tree: Any) -> Any:
