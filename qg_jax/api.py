@@ -10,7 +10,8 @@ import numpy as np
 
 from qg_jax.errors import UserError
 from qg_jax.export.folder import BUNDLED, load_model
-from qg_jax.generation.pipeline import Options, Pipeline
+from qg_jax.generation.options import Options
+from qg_jax.generation.pipeline import Pipeline
 from qg_jax.generation.questions import Question
 from qg_jax.generation.requests import Request, text_request
 from qg_jax.readers.fields import BadRow
@@ -43,6 +44,7 @@ class QuestionGenerator:
         answer_start: int | None = None,
         num_questions: int | None = None,
         n_best: int = 1,
+        choices: int | None = None,
     ) -> list[Question]: ...
 
     @overload
@@ -54,6 +56,7 @@ class QuestionGenerator:
         answer_start: Iterable[int | None] | None = None,
         num_questions: int | None = None,
         n_best: int = 1,
+        choices: int | None = None,
     ) -> list[list[Question]]: ...
 
     def generate(
@@ -64,16 +67,18 @@ class QuestionGenerator:
         answer_start: int | Iterable[int | None] | None = None,
         num_questions: int | None = None,
         n_best: int = 1,
+        choices: int | None = None,
     ) -> list[Question] | list[list[Question]]:
         """The questions for one text, or a list of them for each of many texts.
 
         `answer` is text to find, and a number counts as text; `answer_start` is a character
         offset. With neither, answers are proposed. For many texts, give one of each per text.
+        `choices` gives each question so many options, of which its answer is one.
         Raises UserError, before any work, if a text is empty or lacks its answer. Warnings, such
         as why there are fewer questions than asked for, go to the `qg_jax` logger.
         """
         _refuse_fork()
-        wanted = Options(num_questions, n_best)
+        wanted = Options(num_questions, n_best, choices)
         wanted.check()
         if isinstance(text, str):
             requests = [_request("the text", text, answer, answer_start)]

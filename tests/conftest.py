@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import submitit  # noqa: F401  Its import closes the log handlers made before it, and their streams.
 
+from qg_jax import QuestionGenerator
 from qg_jax.bench import census
 from qg_jax.data import demo_corpus
 from qg_jax.errors import UserError
@@ -93,6 +94,18 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def generator():
+    return QuestionGenerator.load()
+
+
+@pytest.fixture
+def generate(cli, generator, monkeypatch):
+    """The command, with the session's own compiled steps. Gives (status, stdout, stderr)."""
+    monkeypatch.setattr("qg_jax.generation.generate.Pipeline", lambda *_, **__: generator._pipeline)
+    return lambda *flags: cli("generate", *flags)
 
 
 @pytest.fixture(scope="session")

@@ -6,9 +6,11 @@ from typing import Any
 from qg_jax.cli.flags import (
     Overrides,
     count,
+    names,
     path,
 )
 from qg_jax.errors import UserError
+from qg_jax.readers.formats import INPUT_FORMATS
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -16,8 +18,28 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--input",
         type=path,
+        action="extend",
+        nargs="+",
+        metavar="PATH",
+        help="documents, files of rows, or folders of them; - for standard input",
+    )
+    parser.add_argument(
+        "--input_format", choices=INPUT_FORMATS, help="by default each file's name or content says"
+    )
+    parser.add_argument(
+        "--column",
         action="append",
-        help="text, Markdown, JSON, JSON Lines, CSV or TSV; - for standard input",
+        default=[],
+        metavar="FIELD=NAME",
+        help="read a field from the column of that name, as in context=body",
+    )
+    parser.add_argument(
+        "--carry",
+        type=names,
+        action="extend",
+        default=[],
+        metavar="NAMES",
+        help="input fields to copy to the output, with commas between; context is the passage",
     )
     parser.add_argument(
         "--model", type=path, help="a model folder, a workdir, or bundled, which is the default"
@@ -35,10 +57,12 @@ def add_flags(parser: ArgumentParser) -> None:
         help="how many to ask on each answer; 1 by default",
     )
     parser.add_argument(
+        "--choices", type=count, metavar="N", help="make it multiple choice, with N options each"
+    )
+    parser.add_argument(
         "--format",
-        choices=("jsonl", "csv", "squad", "html"),
-        default="jsonl",
-        help="of the output; jsonl by default",
+        choices=("jsonl", "csv", "squad", "qa", "html", "gift", "anki"),
+        help="of the output; by default the extension of --output says, or else it is jsonl",
     )
     parser.add_argument("--output", type=path, help="the file to write; standard output by default")
 
@@ -46,13 +70,17 @@ def add_flags(parser: ArgumentParser) -> None:
 def run(flags: Namespace, overrides: Overrides) -> Any:
     if (flags.input is None) == (flags.text is None):
         raise UserError("generate needs either --text or --input. See qg-jax generate --help.")
-    first, *others = flags.input or [None]
-    if others:
-        raise UserError("generate reads one --input. Run it once for each file.")
     from qg_jax.generation.generate import Input, generate
-    from qg_jax.generation.pipeline import Options
+    from qg_jax.generation.inputs import Selection
+    from qg_jax.generation.options import Options
+    from qg_jax.readers.layouts import column_mapping
+    from qg_jax.readers.records import Reading
 
-    given = Input(first, flags.text, flags.answer, flags.answer_start)
-    generate(
-        given, flags.model, Options(flags.num_questions, flags.n_best), flags.format, flags.output
-    )
+    reading = Reading(flags.input_format, column_mapping(flags.column, "--column"))
+    if flags.text is not None and any(reading):
+        raise UserError("--input_format and --column are for --input. --text is plain text.")
+    answer = {"answer": flags.answer, "answer_start": flags.answer_start}
+    carry = ["context" if name.lower() in ("context", "passage") else name for name in flags.carry]
+    given = Input(flags.input or [], flags.text, Selection(reading, [*filter(None, carry)], answer))
+    wanted = Options(flags.num_questions, flags.n_best, flags.choices)
+    generate(given, flags.model, wanted, flags.format, flags.output)

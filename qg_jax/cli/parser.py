@@ -14,6 +14,7 @@ from qg_jax.cli import (
     ratings,
     report,
     score,
+    serve,
     sheet,
     sweep,
     train,
@@ -21,7 +22,10 @@ from qg_jax.cli import (
 from qg_jax.cli.flags import Overrides
 from qg_jax.errors import UserError
 
-_COMMANDS = train, generate, prepare, evaluate, pack, score, bench, sweep, report, sheet, ratings
+_COMMANDS = (
+    *(train, generate, serve, prepare, evaluate, pack, score),
+    *(bench, sweep, report, sheet, ratings),
+)
 _OVERRIDE = "--config."
 
 

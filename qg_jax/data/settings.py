@@ -14,6 +14,7 @@ class DataSettings:
     train: str = ""
     dev: str = ""
     test: str = ""
+    columns: str = ""
     max_train_examples: int = at_least(0, 0)
     max_eval_examples: int = at_least(0, 0)
     max_source_words: int = at_least(128, 1)

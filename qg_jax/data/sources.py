@@ -15,6 +15,7 @@ from typing import TextIO
 from qg_jax.data import demo_corpus, squad
 from qg_jax.data.settings import PARTS, DataSettings
 from qg_jax.errors import UserError
+from qg_jax.readers.layouts import column_mapping
 from qg_jax.readers.row import Row
 from qg_jax.readers.rows import read_rows
 from qg_jax.runtime import assets
@@ -35,10 +36,11 @@ class Source:
 def source_of(data: DataSettings, part: str, needs_answer: bool = True) -> Source:
     """Finds, or downloads, the files of one part. They are not read until asked for."""
     lacking = [other for other in PARTS if not getattr(data, other)]
+    columns = column_mapping([data.columns], "data.columns")
     if data.train and lacking and part in ("train", *lacking):
-        return _split_off(_file(_given(data, "train"), needs_answer), part, lacking)
+        return _split_off(_file(_given(data, "train"), needs_answer, columns), part, lacking)
     if getattr(data, part):
-        return _file(_given(data, part), needs_answer)
+        return _file(_given(data, part), needs_answer, columns)
     if data.split == "demo":
         rows = demo_corpus.rows(part)
         digest = assets.fingerprint([dataclasses.astuple(row) for row in rows])
@@ -47,7 +49,7 @@ def source_of(data: DataSettings, part: str, needs_answer: bool = True) -> Sourc
         files = squad.du_files(part)
         return Source(str(files[0]), _digest(files), lambda counts: squad.read_du(files, counts))
     if part == "train":
-        return _file(squad.squad_file("train"), needs_answer)
+        return _file(squad.squad_file("train"), needs_answer, {})
     files = squad.zhou_files(part)
     return Source(str(files[0]), _digest(files), lambda counts: squad.read_zhou(files, counts))
 
@@ -109,9 +111,10 @@ def _split_off(whole: Source, part: str, held_out: list[str]) -> Source:
     return Source(f"{whole.name} (its {part} passages)", digest, read)
 
 
-def _file(path: Path, needs_answer: bool) -> Source:
-    read = functools.partial(read_rows, path, needs_answer=needs_answer)
-    return Source(str(path), _digest([path]), read)
+def _file(path: Path, needs_answer: bool, columns: dict[str, str]) -> Source:
+    read = functools.partial(read_rows, path, needs_answer=needs_answer, columns=columns)
+    digest = _digest([path])
+    return Source(str(path), assets.fingerprint([digest, columns]) if columns else digest, read)
 
 
 def _digest(files: list[Path]) -> str:

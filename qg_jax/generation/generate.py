@@ -5,7 +5,8 @@ import logging
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -14,11 +15,15 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from qg_jax.errors import UserError
 from qg_jax.export.folder import BUNDLED, load_model
-from qg_jax.generation.formats import WRITERS
-from qg_jax.generation.pipeline import Options, Outcome, Pipeline
-from qg_jax.generation.requests import Request, count_rows, read_requests, text_request
-from qg_jax.readers.fields import BadRow, Problems
-from qg_jax.writers.output import check_output, open_output
+from qg_jax.generation import formats
+from qg_jax.generation.inputs import Selection, count_rows, files_in, read_requests
+from qg_jax.generation.journal import open_journal
+from qg_jax.generation.options import Options
+from qg_jax.generation.pipeline import Pipeline
+from qg_jax.generation.questions import Outcome
+from qg_jax.generation.requests import Request, text_request
+from qg_jax.readers.fields import BadRow, Problems, field_name
+from qg_jax.writers.output import check_output, is_stream, open_output
 
 log = logging.getLogger(__name__)
 
@@ -27,72 +32,114 @@ _NOTES_SHOWN = 20  # Of each kind.
 
 
 class Input(NamedTuple):
-    path: Path | None
+    paths: Sequence[Path]
     text: str | None
-    answer: str | None
-    answer_start: str | None
+    selection: Selection
 
 
 def generate(
-    given: Input, model: Path | None, wanted: Options, format_: str, output: Path | None
+    given: Input, model: Path | None, wanted: Options, format_: str | None, output: Path | None
 ) -> None:
-    """Bad rows do not stop the others. They are raised as one error at the end."""
+    """Bad rows and files do not stop the others. They are raised as one error at the end."""
     wanted.check()
     output = None if str(output) == "-" else output
-    check_output(output, [given.path] if given.path else [])
-    if output and (named := output.suffix.lower()[1:]) in WRITERS and named != format_:
-        log.warning("%s will hold %s. For %s, add --format=%s", output, format_, named, named)
-    problems = Problems(
-        given.path or Path("--text"), lambda message: log.error("error: %s", message)
-    )
-    requests, failures = _requests(given, problems), list[UserError]()
+    files = files_in(given.paths, output)
+    check_output(output, files)
+    layout, reader = _layout(format_, output, wanted), _Reader(given, files)
+    requests = iter(reader)
     if (first := next(requests, None)) is None:
-        raise UserError(f"{problems.name} has no {'good ' if problems.count else ''}rows.")
-
-    def readable() -> Iterator[Request]:
-        try:
-            yield from itertools.chain([first], requests)
-        except UserError as error:  # The rows before the damage still get their questions.
-            failures.append(error)
-
+        reader.raise_any(has_questions=False)
+        raise UserError(f"{', '.join(map(str, given.paths))} has no rows.")
     pipeline = Pipeline(load_model(model or BUNDLED), shows_progress=True)
-    if format_ == "squad" and not pipeline.reads_answer:
+    if layout.format in formats.NEED_ANSWERS and not pipeline.reads_answer:
         raise UserError(
-            "--format=squad needs a model that asks about answers, and this reads none."
+            f"--format={layout.format} needs a model that asks about answers, and this reads none."
         )
-    loggers = [logging.getLogger("qg_jax")] if sys.stderr.isatty() else []
-    with open_output(output) as stream, logging_redirect_tqdm(loggers):
-        outcomes = _reported(_with_bar(pipeline.ask(readable(), wanted), given.path), stream)
-        stream.writelines(WRITERS[format_](outcomes))
-    if failures:
-        raise UserError(f"{failures[0]} Only the rows before that have their questions.")
-    if problems.count:
-        raise UserError(
-            f"{problems.name}: bad rows: {problems.count}. The others have their questions."
+    with ExitStack() as held:
+        journal = None
+        if layout.is_file and output:
+            journal = held.enter_context(open_journal(output, [pipeline.identity(), wanted]))
+        file = held.enter_context(open_output(output))
+        held.enter_context(
+            logging_redirect_tqdm([logging.getLogger("qg_jax")] if sys.stderr.isatty() else [])
         )
+        outcomes = pipeline.ask(itertools.chain([first], requests), wanted, journal)
+        outcomes = _reported(_with_bar(outcomes, files, given.selection), file)
+        is_quiz = layout.format in formats.QUIZZES
+        formats.write(map(formats.in_text_order, outcomes) if is_quiz else outcomes, layout, file)
+    reader.raise_any(has_questions=True)
 
 
-def _requests(given: Input, problems: Problems) -> Iterator[Request]:
-    if given.path is not None:
-        answer = {"answer": given.answer, "answer_start": given.answer_start}
-        return read_requests(given.path, problems, answer)
-    try:
-        return iter([text_request(given.text, given.answer, given.answer_start, "--text")])
-    except BadRow as error:
-        raise UserError(f"--text: {error}.") from error
+def _layout(format_: str | None, output: Path | None, wanted: Options) -> formats.Layout:
+    named = formats.named_format(output)
+    format_, is_file = format_ or named, output is not None and not is_stream(output)
+    if output and named not in (None, format_) and (named, format_) != ("jsonl", "qa"):
+        log.warning("%s will hold %s. For %s, leave --format out", output, format_, named)
+    if output and not format_ and output.suffix:
+        log.warning("%s will hold JSON Lines. For another format, add --format", output)
+    if format_ == "anki" and not output and sys.stdout.isatty():
+        raise UserError("An Anki deck is not text. Give --output=NAME.apkg.")
+    name = output.stem if output and is_file else "Questions"
+    return formats.Layout(format_ or "jsonl", name, wanted.choices or 0, is_file=is_file)
 
 
-def _with_bar(outcomes: Iterable[Outcome], path: Path | None) -> Iterator[Outcome]:
-    """The rows are counted only once the first questions are out."""
+class _Reader:
+    """The requests of all inputs, and what was wrong with them."""
+
+    def __init__(self, given: Input, files: Sequence[Path]) -> None:
+        self._given, self._files = given, files
+        self._problems: list[Problems] = []
+        self._failures: list[str] = []
+
+    def __iter__(self) -> Iterator[Request]:
+        selection, are_many = self._given.selection, len(self._files) > 1
+        if self._given.text is not None:
+            yield self._of_text(self._given.text)
+        for path in self._files:
+            self._problems.append(Problems(path, lambda message: log.error("error: %s", message)))
+            read = 0
+            try:
+                for request in read_requests(path, self._problems[-1], selection, are_many):
+                    read += 1
+                    yield request
+            except UserError as error:  # The rows before the damage still get their questions.
+                sequel = " Only the rows before that have their questions." * bool(read)
+                self._failures.append(f"{error}{sequel}")
+
+    def raise_any(self, has_questions: bool) -> None:
+        others = has_questions and len(self._files) > 1 and self._failures
+        messages = self._failures + ["The other files have their questions."] * bool(others)
+        for bad in (problems for problems in self._problems if problems.count):
+            kept = f"{bad.name}: bad rows: {bad.count}. The others have their questions."
+            messages.append(kept if has_questions else f"{bad.name} has no good rows.")
+        if messages:
+            raise UserError("\n".join(messages))
+
+    def _of_text(self, text: str) -> Request:
+        _, carry, answer = self._given.selection
+        try:
+            request = text_request(text, answer["answer"], answer["answer_start"], "--text")
+        except BadRow as error:
+            raise UserError(f"--text: {error}.") from error
+        if others := [name for name in carry if field_name(name) != "context"]:
+            raise UserError(f"--text has no field {others[0]!r} to carry, only its context.")
+        return request._replace(carried=dict.fromkeys(carry, text))
+
+
+def _with_bar(
+    outcomes: Iterable[Outcome], files: Sequence[Path], selection: Selection
+) -> Iterator[Outcome]:
+    """The rows of one file are counted, but only once the first questions are out."""
+    path = files[0] if len(files) == 1 else None
     with tqdm(desc="Generating", unit=" texts", delay=2, leave=False) as bar:
         for n, outcome in enumerate(outcomes):
             yield outcome
             if n == 1 and path and path.is_file() and path.stat().st_size < _COUNTED_BYTES:
-                bar.total = count_rows(path)
+                bar.total = count_rows(path, selection.reading)
             bar.update()
 
 
-def _reported(outcomes: Iterable[Outcome], stream: IO[str]) -> Iterator[Outcome]:
+def _reported(outcomes: Iterable[Outcome], file: IO[bytes]) -> Iterator[Outcome]:
     kinds: Counter[str] = Counter()
     for outcome in outcomes:
         for note in outcome.notes:
@@ -100,7 +147,7 @@ def _reported(outcomes: Iterable[Outcome], stream: IO[str]) -> Iterator[Outcome]
             if kinds[kind] <= _NOTES_SHOWN:
                 log.warning("warning: %s: %s", outcome.request.place, note)
         yield outcome
-        stream.flush()
+        file.flush()
     for kind, count in kinds.items():
         if count > _NOTES_SHOWN:
             log.warning("warning: %d more rows where %s", count - _NOTES_SHOWN, kind)

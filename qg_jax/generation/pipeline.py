@@ -1,132 +1,165 @@
 """From requests to finished questions: parsing, search, polishing and the choice among them."""
 
+import dataclasses
+import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
 from tqdm import tqdm
 
 from qg_jax.errors import UserError
 from qg_jax.export.folder import SavedModel
 from qg_jax.generation import questions, topics
+from qg_jax.generation.choices import Chooser, Meanings
+from qg_jax.generation.journal import Journal
+from qg_jax.generation.options import Options
 from qg_jax.generation.polish import Polisher
-from qg_jax.generation.questions import Candidate, Question
+from qg_jax.generation.questions import Candidate, Outcome, Question
 from qg_jax.generation.requests import Request
 from qg_jax.generation.searching import Searcher, Task
 from qg_jax.generation.topics import Scope, Topic
-from qg_jax.readers.row import Passage
+from qg_jax.readers.row import Span
 from qg_jax.runtime import assets
+from qg_jax.runtime.provenance import weights_digest
+from qg_jax.settings import flatten
 from qg_jax.text import annotate
+from qg_jax.text.example import Token
 
-MAX_N_BEST = 50
 _GROUP_ROWS = 16  # So many are parsed at a time, while earlier ones are searched.
 _CHUNK_ROWS = (1, 32, 256)  # The first questions should not wait for many others.
 _CHUNK_CHARACTERS = 200_000
+_LONG_TEXT = 20_000
+Progress = Callable[[str, int, int], None]  # A stage, the work that is done, and all its work.
 
 
-class Options(NamedTuple):
-    num_questions: int | None = None
-    n_best: int = 1
-
-    def check(self) -> None:
-        for name, value in self._asdict().items():
-            is_count = isinstance(value, int | np.integer) and not isinstance(value, bool)
-            if not (is_count and value > 0) and (name, value) != ("num_questions", None):
-                raise UserError(f"{name} must be a whole number of 1 or more, not {value!r}.")
-        if self.n_best > MAX_N_BEST:
-            raise UserError(f"n_best can be {MAX_N_BEST} at most, not {self.n_best}.")
-
-    def each(self, request: Request) -> int:
-        """The most questions on one answer. A given answer is the text's only one."""
-        if request.answer and self.num_questions:
-            return min(self.num_questions, MAX_N_BEST)
-        return self.n_best
+def _unheard(stage: str, done: int, total: int) -> None:
+    pass
 
 
-class Outcome(NamedTuple):
-    request: Request
-    chosen: list[Candidate]
-    notes: list[str]
+class _Found(NamedTuple):
+    topics: list[Topic]
+    is_all: bool  # Whether more effort would find no others.
+    parses: dict[Span, list[Token]]
+
+
+class _Job(NamedTuple):
+    wanted: Options
+    journal: Journal | None
+    progress: Progress
 
 
 class Pipeline:
     def __init__(self, model: SavedModel, shows_progress: bool = False) -> None:
-        self._settings, self._searcher = model.settings, Searcher(model)
+        self._settings, self._searcher, self._params = model.settings, Searcher(model), model.params
         self.reads_answer, self._shows_progress = model.settings.model.reads_answer, shows_progress
         self._parser = assets.fetch_pipeline(model.settings.data.parser)
         self._polish = Polisher(model.casing or {}, frozenset(model.architecture.vocabulary.words))
 
-    def ask(self, requests: Iterable[Request], wanted: Options) -> Iterator[Outcome]:
-        """In order. Requests are read a chunk at a time, so that memory stays flat."""
-        chunk: list[Request] = []
-        sizes, characters = list(_CHUNK_ROWS), 0
-        for request in requests:
-            chunk.append(request)
-            characters += len(request.document.text)
-            if len(chunk) >= sizes[0] or characters >= _CHUNK_CHARACTERS:
-                yield from self._answer_chunk(chunk, wanted)
-                chunk, sizes, characters = [], sizes[1:] or sizes, 0
-        yield from self._answer_chunk(chunk, wanted)
+    def identity(self) -> list[Any]:
+        """For a fingerprint of all in the model that its questions follow from."""
+        return [flatten(self._settings), weights_digest(self._params), str(self._parser)]
 
-    def _answer_chunk(self, requests: Sequence[Request], wanted: Options) -> list[Outcome]:
+    def ask(
+        self,
+        requests: Iterable[Request],
+        wanted: Options,
+        journal: Journal | None = None,
+    ) -> Iterator[Outcome]:
+        """In order. Requests are read a chunk at a time, so that memory stays flat."""
+        for chunk in _chunks(requests):
+            work = [_identity(request) for request in chunk] if journal else None
+            if journal and (kept := journal.get(work)):
+                yield from map(Outcome.restored, chunk, kept)
+                continue
+            # Within a long text, each search is worth keeping too.
+            is_long = any(len(request.document.text) > _LONG_TEXT for request in chunk)
+            outcomes = self._answer_chunk(
+                chunk, _Job(wanted, journal if is_long else None, _unheard)
+            )
+            if journal:
+                journal.put(work, [outcome.stored() for outcome in outcomes])
+            yield from outcomes
+
+    def ask_together(
+        self, requests: Sequence[Request], wanted: Options, progress: Progress = _unheard
+    ) -> list[Outcome]:
+        return self._answer_chunk(requests, _Job(wanted, None, progress))
+
+    @functools.cached_property
+    def _meanings(self) -> Meanings:
+        return Meanings()
+
+    def _answer_chunk(self, requests: Sequence[Request], job: _Job) -> list[Outcome]:
         """A text that gets too few questions is tried again, with more of its answers."""
-        count, outcomes = wanted.num_questions, {}
-        scope = Scope(self.reads_answer, self._settings.data.max_source_words, count and 3 * count)
+        wanted, outcomes = job.wanted, {}
+        if wanted.choices and not self.reads_answer:
+            raise UserError("choices needs a model that asks about answers, and this reads none.")
+        count, words = wanted.num_questions, self._settings.data.max_source_words
+        scope = Scope(self.reads_answer, words, count and 3 * count, bool(wanted.choices))
         pending = dict(enumerate(requests))
         while pending:
-            found, candidates = self._attempt(pending, scope, wanted)
-            for i, (its_topics, is_all) in found.items():
-                outcomes[i] = self._choose(pending[i], its_topics, candidates[i], wanted)
-                sound = sum(one.question.score > 0 for one in outcomes[i].chosen)
+            found, candidates = self._attempt(pending, scope, job)
+            for i, (its_topics, is_all, parses) in found.items():
+                outcome = self._choose(pending[i], its_topics, candidates[i], wanted)
+                sound = sum(one.question.score > 0 for one in outcome.chosen)
                 if is_all or count is None or sound >= count:
+                    outcomes[i] = self._with_choices(outcome, parses, wanted.choices)
                     del pending[i]
             scope = scope._replace(effort=scope.effort and 4 * scope.effort)
         return [outcomes[i] for i in range(len(requests))]
 
     def _attempt(
-        self, requests: Mapping[int, Request], scope: Scope, wanted: Options
-    ) -> tuple[dict[int, tuple[list[Topic], bool]], dict[int, list[Candidate]]]:
-        """Each request's topics, whether those are all that it has, and their questions."""
+        self, requests: Mapping[int, Request], scope: Scope, job: _Job
+    ) -> tuple[dict[int, _Found], dict[int, list[Candidate]]]:
+        """Each request's topics, and their questions."""
         texts = {i: request.document.text for i, request in requests.items()}
         # Like lengths share a batch, and equal texts a parse.
         order = sorted(requests, key=lambda i: (len(texts[i]), texts[i]))
-        found: dict[int, tuple[list[Topic], bool]] = {}
+        found: dict[int, _Found] = {}
         owners: list[tuple[int, Topic]] = []
 
         def groups(bar: tqdm) -> Iterator[list[Task]]:
             for start in range(0, len(order), _GROUP_ROWS):
                 group, tasks = order[start : start + _GROUP_ROWS], []
-                parsed = self._topics([requests[i] for i in group], scope)
+                parsed = self._topics([requests[i] for i in group], scope, job.progress)
                 found.update(zip(group, parsed, strict=True))
                 for i in group:
-                    width = self._width(wanted.each(requests[i]))
-                    for topic in found[i][0]:
+                    width = self._width(job.wanted.each(requests[i]))
+                    for topic in found[i].topics:
                         tasks.append(Task(len(owners), topic.example, width))
                         owners.append((i, topic))
                 bar.total = len(owners)
+                job.progress("asking", 0, len(owners))
                 yield tasks
 
         candidates: dict[int, list[Candidate]] = {i: [] for i in requests}
         with self._bar(None, 0, "Asking") as bar:
-            for place, beams in self._searcher.search(groups(bar)):
+            for n, (place, beams) in enumerate(self._searcher.search(groups(bar), job.journal), 1):
                 i, topic = owners[place]
                 for beam in beams:
                     candidates[i] += self._candidates(requests[i], topic, *beam)
                 bar.update()
+                job.progress("asking", n, len(owners))
         return found, candidates
 
-    def _topics(self, requests: Sequence[Request], scope: Scope) -> list[tuple[list[Topic], bool]]:
+    def _topics(
+        self, requests: Sequence[Request], scope: Scope, progress: Progress
+    ) -> list[_Found]:
         wanted = [
-            {x: Passage(r.document.text[slice(*x)]) for x in topics.pieces_to_parse(r, scope)}
+            {x: r.document.text[slice(*x)] for x in topics.pieces_to_parse(r, scope)}
             for r in requests
         ]
-        passages = list(dict.fromkeys(passage for pieces in wanted for passage in pieces.values()))
-        parses = self._bar(annotate.parse_here(passages, self._parser), len(passages), "Parsing")
-        tokens = dict(zip(passages, parses, strict=True))
+        texts = list(dict.fromkeys(text for pieces in wanted for text in pieces.values()))
+        parses = self._bar(annotate.parse_prose(texts, self._parser), len(texts), "Parsing")
+        tokens = {}
+        for text, parse in zip(texts, parses, strict=True):
+            tokens[text] = parse
+            progress("parsing", len(tokens), len(texts))
+        own = [{piece: tokens[text] for piece, text in pieces.items()} for pieces in wanted]
         return [
-            topics.find_topics(request, {piece: tokens[x] for piece, x in pieces.items()}, scope)
-            for request, pieces in zip(requests, wanted, strict=True)
+            _Found(*topics.find_topics(request, parses, scope), parses)
+            for request, parses in zip(requests, own, strict=True)
         ]
 
     def _width(self, each: int) -> int:
@@ -136,27 +169,19 @@ class Pipeline:
     def _candidates(
         self, request: Request, topic: Topic, words: list[str], likelihood: float
     ) -> list[Candidate]:
-        document, (position, end) = request.document, topic.sentence
+        document = request.document
         text = self._polish(words, topic.example.source, document.text[slice(*topic.piece)])
         if not any(map(str.isalnum, text)):
             return []
-        score, answer, start, marked = max(round(math.exp(likelihood), 4), 1e-4), None, None, (0, 0)
+        score, answer, start = max(round(math.exp(likelihood), 4), 1e-4), None, None
         if topic.answer:
             start, stop = document.in_original(topic.answer)
             answer = document.original[start:stop]
-            marked = topic.answer[0] - position, topic.answer[1] - position
             score *= not questions.gives_away(text, document.text[slice(*topic.answer)])
-        question = Question(text, score, answer, start, document.text[position:end])
+        question = Question(text, score, answer, start, request.as_written(topic.sentence))
         window = topic.piece[0] + topic.example.source[0].start
-        return [
-            Candidate(
-                question,
-                likelihood,
-                position if topic.answer else window,
-                marked,
-                topic.answer or (window,),
-            )
-        ]
+        position = topic.sentence[0] if topic.answer else window
+        return [Candidate(question, likelihood, position, topic.sentence, topic.answer)]
 
     def _choose(
         self,
@@ -186,7 +211,51 @@ class Pipeline:
             notes.append(f"only {len(chosen)} of {max(expected, each)} questions, since {cause}")
         return Outcome(request, chosen, notes)
 
+    def _with_choices(
+        self, outcome: Outcome, parses: Mapping[Span, list[Token]], count: int | None
+    ) -> Outcome:
+        if not count:
+            return outcome
+        chooser, chosen = Chooser(outcome.request.document, parses, self._meanings), []
+        for one in outcome.chosen:
+            assert one.answer is not None
+            options, correct = chooser.options(one.question.question, one.answer, count)
+            asked = dataclasses.replace(one.question, choices=options, correct_choice=correct)
+            chosen.append(one._replace(question=asked))
+        short = sum(len(one.question.choices) < count for one in chosen)
+        note = (
+            f"{short} of its questions have fewer than {count} choices, since the text has no "
+            "more things of their answers' kinds"
+        )
+        return Outcome(outcome.request, chosen, outcome.notes + [note] * bool(short))
+
     def _bar(self, items: Iterable | None, total: int, label: str) -> tqdm:
         """For one long text, whose row would otherwise show no progress."""
         is_hidden = not self._shows_progress
         return tqdm(items, total=total, desc=label, delay=15, leave=False, disable=is_hidden)
+
+
+def _chunks(requests: Iterable[Request]) -> Iterator[list[Request]]:
+    chunk: list[Request] = []
+    sizes, characters = list(_CHUNK_ROWS), 0
+    for request in requests:
+        chunk.append(request)
+        characters += len(request.document.text)
+        if len(chunk) >= sizes[0] or characters >= _CHUNK_CHARACTERS:
+            yield chunk
+            chunk, sizes, characters = [], sizes[1:] or sizes, 0
+    if chunk:
+        yield chunk
+
+
+def _identity(request: Request) -> list[Any]:
+    document = request.document
+    structure = document.paragraphs, sorted(document.asides), sorted(document.terms)
+    return [
+        document.original,
+        document.text,
+        structure,
+        request.answer,
+        request.is_open,
+        request.notes,
+    ]

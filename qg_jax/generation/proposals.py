@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
+from qg_jax.readers.documents.atoms import atoms_of
 from qg_jax.readers.row import Span
 from qg_jax.text.example import Token
 from qg_jax.text.placeholders import NO_ENTITY
@@ -22,7 +23,10 @@ def sentences(tokens: Sequence[Token]) -> list[Span]:
 
 def is_statement(sentence: Sequence[Token]) -> bool:
     """Not a title, a caption or a question."""
-    return sentence[-1].word != "?" and any(token.pos.startswith("VB") for token in sentence)
+    has_verb = any(token.pos.startswith("VB") for token in sentence)
+    # The tagger can take the only verb for a noun, as in "A colony stores honey for the winter".
+    is_long = sum(token.word.isalpha() and not token.capital for token in sentence) > 5
+    return sentence[-1].word != "?" and (has_verb or is_long)
 
 
 def propose(sentence: Sequence[Token]) -> list[Span]:
@@ -40,6 +44,13 @@ def propose(sentence: Sequence[Token]) -> list[Span]:
         if not any(span[0] < end and first < span[1] for first, end in chosen):
             chosen.append(span)
     return chosen
+
+
+def phrases(sentence: Sequence[Token], text: str) -> list[Span]:
+    """Those of `propose` that hold no address or formula. `text` is what the offsets refer to."""
+    first = sentence[0].start
+    atoms = {first + start for start, _ in atoms_of(text[first : sentence[-1].end])}
+    return [x for x in propose(sentence) if atoms.isdisjoint(t.start for t in sentence[slice(*x)])]
 
 
 def phrase_at(tokens: Sequence[Token], index: int) -> Span:

@@ -1,10 +1,12 @@
 """Generated questions, and the choice among them."""
 
+import dataclasses
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from qg_jax.generation.requests import Request
 from qg_jax.readers.row import Span
 
 # What a further question should not share with the chosen ones. Each in turn asks less.
@@ -18,6 +20,8 @@ class Question:
     answer: str | None  # A slice of the user's own text.
     answer_start: int | None
     sentence: str
+    choices: tuple[str, ...] = ()  # The answer is one of them.
+    correct_choice: int | None = None
 
     def __str__(self) -> str:
         return self.question
@@ -27,8 +31,31 @@ class Candidate(NamedTuple):
     question: Question
     likelihood: float  # It orders the questions whose score is 0, too.
     position: int  # Of its sentence, in the text.
-    marked: Span  # The answer, within the sentence.
-    topic: tuple[int, ...]  # Equal for the questions on one answer.
+    sentence: Span  # Of the cleaned text, as is the answer.
+    answer: Span | None
+
+    @property
+    def topic(self) -> tuple[int, ...]:
+        """Equal for the questions on one answer."""
+        return self.answer or (self.position,)
+
+
+class Outcome(NamedTuple):
+    request: Request
+    chosen: list[Candidate]
+    notes: list[str]
+
+    def stored(self) -> list[Any]:
+        """As JSON's values, without the request."""
+        return [[[dataclasses.astuple(x.question), *x[1:]] for x in self.chosen], self.notes]
+
+    @classmethod
+    def restored(cls, request: Request, stored: list[Any]) -> "Outcome":
+        def tupled(values: list[Any]) -> list[Any]:
+            return [tuple(x) if isinstance(x, list) else x for x in values]
+
+        chosen = [Candidate(Question(*tupled(x[0])), *tupled(x[1:])) for x in stored[0]]
+        return cls(request, chosen, stored[1])
 
 
 def gives_away(question: str, answer: str) -> bool:

@@ -1,48 +1,46 @@
 """What a user asks questions about: one text, with or without an answer."""
 
-import logging
+import dataclasses
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from qg_jax.errors import UserError
+from qg_jax.generation import english
+from qg_jax.generation.cleanup import as_read, cleaned
 from qg_jax.readers import rows
-from qg_jax.readers.document import Document
-from qg_jax.readers.fields import BadRow, Problems, is_blank, text_field
-from qg_jax.readers.layouts import answerable_fields, flat_records
-from qg_jax.readers.markdown import read_markdown
-from qg_jax.readers.records import MAX_TEXT_CHARACTERS, Prose, read_records
+from qg_jax.readers.documents.document import Document, Edit
+from qg_jax.readers.fields import BadRow, is_blank, text_field
+from qg_jax.readers.records import MAX_TEXT_CHARACTERS
 from qg_jax.readers.row import Span
 
-log = logging.getLogger(__name__)
-
 MAX_ANSWER_CHARACTERS = 10_000
-_KNOWN_FIELDS = {
-    "id",
-    "context",
-    "answer",
-    "answer_start",
-    "answers",
-    "question",
-    "is_impossible",
-    "detected_answers",
-}
-_SAMPLE = 20_000
-_COMMON_ENGLISH = re.compile(
-    "the|of|and|to|is|was|were|are|for|with|that|by|at|from|its?|his|her|s?he|they|we|you|"
-    "has|have|had|which|be|not|this|or|their|but"
-)
+_HIGHLIGHT = re.compile(r"(?i)</?hl>")
+_HIGHLIGHT_WITH_SPACE = re.compile(r"(?i)(?<!\S)</?hl> ?|(?: (?=</?hl>[^\w]))?</?hl>")
 
 
 class Request(NamedTuple):
     place: str  # For messages.
     id: str | int
-    document: Document
+    document: Document  # Cleaned, for parsing.
+    written: Document  # Without markup, but otherwise as the user wrote it.
     answer: Span | None  # In the document's text.
     is_open: bool  # Only the answer's start was given, so the parse decides its end.
     notes: list[str]
+    carried: Mapping[str, Any] = {}  # Fields for each row of the output.
+    is_row: bool = True  # Unlike a whole file.
+
+    def as_written(self, span: Span) -> str:
+        """A span of the document's text, before its clean-up."""
+        start, end = self.written.from_original(self.document.in_original(span))
+        return self.written.text[start:end]
+
+    def survives_clean_up(self, original: Span) -> bool:
+        """Whether a span of the user's text still has both its ends, within the paragraphs."""
+        start, end = span = self.document.from_original(original)
+        around = start < end and self.document.around(span)
+        if not around or self.document.in_original(span) != original:
+            return False
+        return around[0] <= start and end <= around[1]
 
 
 def text_request(text: Any, answer: Any, answer_start: Any, place: str, name: int = 1) -> Request:
@@ -50,78 +48,64 @@ def text_request(text: Any, answer: Any, answer_start: Any, place: str, name: in
     given = {"context": text, "answer": answer, "answer_start": answer_start}
     if len(text := text_field(given, "context")) > MAX_TEXT_CHARACTERS:
         raise BadRow(f"the text is longer than {MAX_TEXT_CHARACTERS:,} characters")
-    return _request(place, name, Document.plain(text), given)
+    return request_for(place, name, Document.plain(text), given)
 
 
-def read_requests(path: Path, problems: Problems, answer: Mapping[str, Any]) -> Iterator[Request]:
-    """Streams a file's texts. `answer` has the answer's fields, for a file that is one text."""
-    counts: Counter[str] = Counter()
-    unused: set[str] = set()
-    number = 0
-    for place, record in flat_records(read_records(path, problems), problems, bare=True):
-        where = f"{problems.name}, {place}"
-        try:
-            if isinstance(record, Prose):
-                read = read_markdown if record.is_markdown else Document.plain
-                request = _request(problems.name, 1, read(record.text), dict(answer))
-            elif any(value is not None for value in answer.values()):
-                raise UserError(f"{problems.name} holds rows, so its answers go in its own rows.")
-            elif (fields := answerable_fields(record, counts)) is not None:
-                if new := fields.keys() - _KNOWN_FIELDS - unused if len(unused) < 20 else ():
-                    log.warning("%s: not used: %s", where, ", ".join(map(repr, sorted(new))))
-                    unused.update(new)
-                name = rows.id_of(fields, default=number + problems.count + counts.total() + 1)
-                request = _request(where, name, Document.plain(rows.context_of(fields)), fields)
-            else:
-                continue
-        except BadRow as error:
-            problems.add(place, error)
-            continue
-        number += 1
-        yield request
-    for what, count in counts.items():
-        log.warning("%s: %s: %d", problems.name, what, count)
-
-
-def count_rows(path: Path) -> int | None:
-    """Quietly, since reading them has reported or will report whatever is wrong."""
-    problems, package = Problems(path), logging.getLogger("qg_jax")
-    level = package.level
-    package.setLevel(logging.ERROR)
-    try:
-        records = flat_records(read_records(path, problems), problems, bare=True)
-        return sum(1 for _ in records)
-    except UserError:
-        return None
-    finally:
-        package.setLevel(level)
-
-
-def _request(place: str, name: str | int, document: Document, fields: dict[str, Any]) -> Request:
-    notes = [f"no questions are proposed for its {document.left_out}"] if document.left_out else []
-    if not _seems_english(document.text[:_SAMPLE]):
+def request_for(
+    place: str, name: str | int, written: Document, fields: Mapping[str, Any]
+) -> Request:
+    """`fields` may have an `answer` and an `answer_start`. Raises BadRow."""
+    if written.format not in ("text", "markdown"):
+        document = written = as_read(written)
+    else:
+        written = written.edited(
+            Edit(*x.span()) for x in _HIGHLIGHT_WITH_SPACE.finditer(written.text)
+        )
+        document = cleaned(written)
+    span, is_open, notes = _answer(written, document, dict(fields))
+    request = Request(place, name, document, written, None, is_open, notes)
+    if span and not request.survives_clean_up(span):  # Such as a footnote's mark.
+        document = written
+    answer = span and document.from_original(span)
+    if left_out := ", ".join(f"{kind} ({n})" for kind, n in document.left_out.items() if n):
+        notes += [] if answer else [f"no questions are proposed for its {left_out}"]
+    if english.is_foreign(document.text):
         notes.append("the text does not look like English, and the model is for English")
+    return request._replace(document=document, answer=answer, notes=notes)
+
+
+def with_terms(request: Request, terms: list[str]) -> Request:
+    """As if the text had set them in bold."""
+    document = request.document
+    return request._replace(document=dataclasses.replace(document, terms=document.terms | {*terms}))
+
+
+def _answer(
+    written: Document, clean: Document, fields: dict[str, Any]
+) -> tuple[Span | None, bool, list[str]]:
+    """Its span in the original, whether its end is open, and what is doubtful about it."""
     offset = rows.offset_of(fields)
     if not is_blank(fields.get("answer")):
         if len(answer := text_field(fields, "answer")) > MAX_ANSWER_CHARACTERS:
             raise BadRow(f"the answer is longer than {MAX_ANSWER_CHARACTERS:,} characters")
-        offset = document.in_text(offset) if offset and offset > 0 else offset
-        span, doubt = rows.find_answer(document.text, answer, offset)
-        return Request(place, name, document, span, False, [*notes, *filter(None, [doubt])])
-    if offset is None:
-        return Request(place, name, document, None, False, notes)
-    if not (word := re.compile(r"\S").search(document.text, document.in_text(offset))):
-        raise BadRow(f'"answer_start" is {offset}, which is past the last word of the text')
-    return Request(place, name, document, word.span(), True, notes)
+        try:
+            return _found(written, answer, offset)
+        except BadRow:  # The text may break one of its words at a line's end.
+            return _found(clean, answer, offset)
+    if offset is not None:
+        if not (word := re.compile(r"\S").search(written.text, written.in_text(offset))):
+            raise BadRow(f'"answer_start" is {offset}, which is past the last word of the text')
+        return written.in_original(word.span()), True, []
+    marks = list(_HIGHLIGHT.finditer(written.original))
+    if len(marks) == 2:
+        start, end = written.from_original((marks[0].end(), marks[1].start()))
+        if 0 < end - start <= MAX_ANSWER_CHARACTERS:
+            return written.in_original((start, end)), False, []
+    doubt = f"its {len(marks)} <hl> marks are not one pair round an answer, so they are not used"
+    return None, False, [doubt] * bool(marks)
 
 
-def _seems_english(text: str) -> bool:
-    letters = [character for character in text if character.isalpha()]
-    if (
-        sum(letter > "\u036f" and not "\u1e00" <= letter < "\u1f00" for letter in letters)
-        > len(letters) / 2
-    ):
-        return False
-    words = re.findall(r"[^\W\d_]+", text.lower())
-    common = sum(bool(_COMMON_ENGLISH.fullmatch(word)) for word in words)
-    return len(words) < 12 or common > 0.06 * len(words) or (common > 0 and text.isascii())
+def _found(document: Document, answer: str, offset: int | None) -> tuple[Span, bool, list[str]]:
+    offset = document.in_text(offset) if offset and offset > 0 else offset
+    span, doubt = rows.find_answer(document.text, answer, offset)
+    return document.in_original(span), False, [doubt] * bool(doubt)

@@ -1,9 +1,10 @@
 """Beam search on examples as they come, so that the host can parse the next ones meanwhile."""
 
 import dataclasses
+import functools
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from qg_jax.data.store import Store
 from qg_jax.decoding.search import Hypotheses
 from qg_jax.evaluation.predictor import Predictor
 from qg_jax.export.folder import SavedModel
+from qg_jax.generation.journal import Journal
 from qg_jax.runtime import compiler, devices
 from qg_jax.text.example import Example
 from qg_jax.text.vocab import PAD
@@ -43,15 +45,30 @@ class Searcher:
         )
         self._predictors: dict[int, Predictor] = {}
 
-    def search(self, groups: Iterable[Sequence[Task]]) -> Iterator[tuple[int, list[Beam]]]:
+    def search(
+        self, groups: Iterable[Sequence[Task]], journal: Journal | None = None
+    ) -> Iterator[tuple[int, list[Beam]]]:
         """Each task's place and beams. The devices work while the next group is made."""
-        running: deque[tuple[Sequence[Task], Batcher, Hypotheses]] = deque()
+
+        def begun(tasks: Sequence[Task], size: int) -> Callable[[], list[tuple[int, list[Beam]]]]:
+            work = repr((tasks, size)) if journal else None
+            if journal and (kept := journal.get(work)):
+                return lambda: [(place, [Beam(*x) for x in beams]) for place, beams in kept]
+            return functools.partial(finished, work, tasks, *self._start(tasks, size))
+
+        def finished(work: str | None, *started: Any) -> list[tuple[int, list[Beam]]]:
+            found = list(self._read(*started))
+            if journal:
+                journal.put(work, found)
+            return found
+
+        running: deque[Callable[[], list[tuple[int, list[Beam]]]]] = deque()
         for tasks, size in batches(groups):
-            running.append((tasks, *self._start(tasks, size)))
+            running.append(begun(tasks, size))
             if len(running) > _BATCHES_AHEAD:
-                yield from self._read(*running.popleft())
-        for started in running:
-            yield from self._read(*started)
+                yield from running.popleft()()
+        for finish in running:
+            yield from finish()
 
     def _start(self, tasks: Sequence[Task], size: int) -> tuple[Batcher, Hypotheses]:
         width = tasks[0].width

@@ -3,6 +3,8 @@
 import bisect
 import itertools
 import math
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -14,6 +16,7 @@ from qg_jax.text.example import Example, Token, make_example
 
 _CHARACTERS_PER_QUESTION = 500
 _ANSWERS_PER_SENTENCE = 2
+_NEIGHBOURS = 15  # Pieces on each side of a given answer, in which wrong options are looked for.
 
 
 class Topic(NamedTuple):
@@ -28,13 +31,18 @@ class Scope(NamedTuple):
     reads_answer: bool
     max_words: int
     effort: int | None  # About how many questions to choose from; None for some on every sentence.
+    needs_others: bool = False  # Whether the text round a given answer is wanted too, for choices.
 
 
 def pieces_to_parse(request: Request, scope: Scope) -> list[Span]:
     """Of a text that is long for its questions, pieces at even distances through all of it."""
+    prose = request.document.prose
     if request.answer:
-        return [request.document.around(request.answer)]
-    prose = _prose(request)
+        own = request.document.around(request.answer)
+        assert own is not None
+        at, reach = bisect.bisect_left(prose, own), _NEIGHBOURS * scope.needs_others
+        near = prose[max(at - reach, 0) : at + reach]
+        return [own, *(piece for piece in near if piece[1] <= own[0] or piece[0] >= own[1])]
     ends = list(itertools.accumulate(end - start for start, end in prose))
     if not prose or scope.effort is None or ends[-1] <= scope.effort * _CHARACTERS_PER_QUESTION:
         return prose
@@ -47,7 +55,7 @@ def find_topics(
 ) -> tuple[list[Topic], bool]:
     """Also whether more effort would find no others."""
     if request.answer:
-        ((piece, tokens),) = parses.items()
+        piece, tokens = next(iter(parses.items()))
         start, end = (edge - piece[0] for edge in request.answer)
         if request.is_open:
             first, stop = proposals.phrase_at(tokens, sum(token.end <= start for token in tokens))
@@ -70,12 +78,11 @@ def find_topics(
         for piece, sentence in reversed(used)
     }
     most = max(_ANSWERS_PER_SENTENCE, math.ceil((scope.effort or 0) / max(len(firsts), 1)))
-    topics, is_all = [], len(parses) == len(_prose(request)) and len(used) == len(found)
+    topics, is_all = [], len(parses) == len(request.document.prose) and len(used) == len(found)
     for piece, sentence in sorted(firsts.values(), key=lambda x: (x[0], x[1][0].start)):
         if scope.reads_answer:
-            spans = [
-                (sentence[a].start, sentence[b - 1].end) for a, b in proposals.propose(sentence)
-            ]
+            proposed = proposals.phrases(sentence, request.document.text[slice(*piece)])
+            spans = [(sentence[a].start, sentence[b - 1].end) for a, b in proposed]
             spans = [span for span in spans if _is_free_of_markup(request, piece, span)]
             is_all &= len(spans) <= most
             topics += [_topic(request, piece, sentence, span, scope) for span in spans[:most]]
@@ -87,14 +94,15 @@ def find_topics(
     return topics, is_all
 
 
-def _prose(request: Request) -> list[Span]:
-    document = request.document
-    return [piece for piece in document.pieces if piece not in document.asides]
-
-
 def _is_free_of_markup(request: Request, piece: Span, span: Span) -> bool:
     document, (start, end) = request.document, (piece[0] + edge for edge in span)
-    return document.original[slice(*document.in_original((start, end)))] == document.text[start:end]
+    written = document.original[slice(*document.in_original((start, end)))]
+    return _letters(written) == _letters(document.text[start:end])
+
+
+def _letters(text: str) -> str:
+    """Without what the clean-up changes within a word."""
+    return re.sub(r"[\s\xad‐-]", "", unicodedata.normalize("NFKC", text).casefold())
 
 
 def _topic(

@@ -39,6 +39,32 @@ def find_header(head: str, column: str, tabs_first: bool = False) -> Header | No
     return None
 
 
+def heads_a_table(head: str, header: Header) -> bool:
+    """Unlike a sentence that lists the fields' names, above more sentences."""
+    below = _first_rows(head.split("\n")[header.line :], header.delimiter)
+    are_names = all(len(name) < 40 and not name.endswith(".") for name in header.names)
+    is_wordy = any(name.count("_") > 2 for name in header.names)
+    fitting = sum(len(cells) == len(header.names) for cells in below)
+    has_cells = not below or any(len(cells) > 1 for cells in below)
+    return are_names and (2 * fitting > len(below) if is_wordy else has_cells)
+
+
+def looks_like_a_table(head: str) -> bool:
+    """Whether names stand in the first line, above rows with as many cells."""
+    for delimiter in ",;\t":
+        names, *rows = _first_rows(head.split("\n"), delimiter) or [[]]
+        are_names = all(re.fullmatch(r"(\w+( \w+)?)?", name) for name in names)
+        is_even = all(len(cells) == len(names) for cells in rows)
+        if len(names) > 1 and rows and are_names and is_even and all(names[1:]):
+            return True
+    return False
+
+
+def _first_rows(lines: list[str], delimiter: str) -> list[list[str]]:
+    reader = csv.reader((line[:1000] for line in lines[:100]), delimiter=delimiter)
+    return list(itertools.islice(filter(None, reader), 5))
+
+
 def csv_records(
     stream: IO[str], header: Header, problems: Problems
 ) -> Iterator[tuple[str, dict[str, str]]]:
@@ -62,6 +88,12 @@ def csv_records(
                     f"{len(cells)} cells, but the header has {len(names)}. "
                     f"Put quotes round a cell that holds {header.delimiter!r}"
                 )
+            if _has_swallowed_a_row(lines.taken, header):
+                log.warning(
+                    "%s, lines %d to %d: quotes join these lines into one row, though each could "
+                    "be a row. If they are rows, look for a stray quote",
+                    *(problems.name, n, n + len(lines.taken) - 1),
+                )
             # Files that were joined repeat the header.
             is_header = len(names) > 1 and [field_name(cell[:99]) for cell in cells] == names
             if any(cell.strip(" \t\n\xa0\x1a") for cell in cells) and not is_header:
@@ -71,6 +103,15 @@ def csv_records(
             problems.add(f"line {n}", error)
         n += len(lines.taken)
         lines.taken.clear()
+
+
+def _has_swallowed_a_row(taken: list[str], header: Header) -> bool:
+    delimiters = len(header.names) - 1
+    if len(taken) < 2 or not delimiters:
+        return False
+    # In prose, a space follows a comma or a semicolon.
+    cut = re.compile(re.escape(header.delimiter) + r"(?! )" * (not header.is_spaced))
+    return all(len(cut.findall(line)) >= delimiters for line in taken if line.strip())
 
 
 class _Lines:

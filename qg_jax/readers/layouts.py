@@ -4,13 +4,18 @@ import ast
 import io
 import itertools
 import json
+import logging
+import re
 import tokenize
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from qg_jax.errors import UserError
 from qg_jax.readers.fields import BadRow, Problems, field_name, fields_of, is_blank
+
+log = logging.getLogger(__name__)
 
 # The first of these that a row has is used, where it lacks our own name.
 OTHER_NAMES = {
@@ -20,15 +25,63 @@ OTHER_NAMES = {
 }
 
 
+_MAPPABLE = ("context", "question", "answer", "answer_start", "answers", "id")
+
+
+def column_mapping(pairs: Iterable[str], key: str) -> dict[str, str]:
+    """From texts such as `context=body,answer=span`, which the flag or config `key` gave."""
+    mapping = {}
+    for text in filter(None, pairs):
+        for pair in re.split(r",(?=\s*\w+\s*=)", text):
+            ours, _, theirs = map(field_name, pair.partition("="))
+            if ours not in _MAPPABLE or not theirs or ours in mapping:
+                raise UserError(
+                    f"{key} takes FIELD=NAME, once for each FIELD of {', '.join(_MAPPABLE)}; "
+                    f"not {pair!r}."
+                )
+            mapping[ours] = theirs
+    return mapping
+
+
+def with_columns(
+    records: Iterable[tuple[str, Any]], columns: Mapping[str, str], name: str
+) -> Iterator[tuple[str, Any]]:
+    """Each mapped field under our name. A name that the first row lacks is likely a slip."""
+
+    def renamed(record: Any) -> Any:
+        if isinstance(record, list):
+            return [renamed(item) for item in record]
+        if not isinstance(record, dict):
+            return record
+        present = {field_name(key) for key in record}
+        mapped = {ours: theirs for ours, theirs in columns.items() if theirs in present}
+        found.update(mapped.values())
+        kept = {
+            key: renamed(value) if field_name(key) in ("data", "paragraphs", "qas") else value
+            for key, value in record.items()
+            if field_name(key) not in columns
+        }
+        return type(record)(kept | {ours: _child(record, x) for ours, x in mapped.items()})
+
+    found: set[str] = set()
+    for n, (place, record) in enumerate(records):
+        record = renamed(record) if columns else record
+        if not n and (absent := [x for x in columns.values() if x not in found]):
+            log.warning("%s, %s: there is no column named %r", name, place, absent[0])
+        yield place, record
+
+
 def flat_records(
     records: Iterable[tuple[str, Any]],
     problems: Problems,
     wants_article: Callable[[str], bool] = lambda _: True,
     bare: bool = False,
+    inherited: Collection[str] = (),
 ) -> Iterator[tuple[str, Any]]:
     """Unfolds SQuAD's layout, from whichever of its levels a record is.
 
-    With `bare`, a paragraph without questions is a row too.
+    With `bare`, a paragraph without questions is a row too. A row takes the `inherited` fields
+    that it lacks from its paragraph and its article.
     """
 
     def children(parent: Any, name: str, place: str) -> list[tuple[int, Any]]:
@@ -37,21 +90,25 @@ def flat_records(
         problems.add(place, f'"{name}" must be a list')
         return []
 
+    def passed_down(parent: Any) -> dict[str, Any]:
+        return {name: x for name in inherited if (x := _child(parent, name)) is not None}
+
     def of_paragraph(paragraph: Any, place: str) -> Iterator[tuple[str, Any]]:
-        context = _context(paragraph)
+        context, shared = _context(paragraph), passed_down(paragraph)
         if bare and context is not None and not _child(paragraph, "qas"):
-            yield place, {"context": context}
+            yield place, shared | {"context": context}
             return
         for q, item in children(paragraph, "qas", place):
             name = "" if _child(item, "id") is None else f" (id {_child(item, 'id')})"
             if isinstance(item, dict):
-                item = type(item)(item | {"context": context})
+                item = _with_defaults(type(item)(item | {"context": context}), shared)
             yield f"{place}, question {q}{name}", item
 
     def of_article(article: Any, place: str) -> Iterator[tuple[str, Any]]:
         if not isinstance(article, dict) or wants_article(str(_child(article, "title"))):
             for p, paragraph in children(article, "paragraphs", place):
-                yield from of_paragraph(paragraph, f"{place}, paragraph {p}")
+                titled = _with_defaults(paragraph, passed_down(article))
+                yield from of_paragraph(titled, f"{place}, paragraph {p}")
 
     def of_row(row: Any, place: str) -> Iterable[tuple[str, Any]]:
         qas = _child(row, "qas")
@@ -91,6 +148,13 @@ def answerable_fields(
         counts["unanswerable questions skipped"] += 1
         return None
     return fields | found | _detected_answer(fields)
+
+
+def _with_defaults(record: Any, defaults: dict[str, Any]) -> Any:
+    if not defaults or not isinstance(record, dict):
+        return record
+    own = {field_name(key) for key in record}
+    return type(record)(record | {name: x for name, x in defaults.items() if name not in own})
 
 
 def _with_our_names(fields: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from qg_jax.readers.fields import (
     text_field,
     whole_number,
 )
-from qg_jax.readers.layouts import answerable_fields, flat_records
-from qg_jax.readers.records import read_table
+from qg_jax.readers.layouts import answerable_fields, flat_records, with_columns
+from qg_jax.readers.records import Reading, read_table
 from qg_jax.readers.row import Passage, Row
 
 log = logging.getLogger(__name__)
@@ -31,11 +31,14 @@ def read_rows(
     counts: Counter[str],
     wants_article: Callable[[str], bool] = lambda _: True,
     needs_answer: bool = True,
+    columns: Mapping[str, str] | None = None,
 ) -> list[Row]:
     """Every answerable row of a file for training or testing. Any bad row fails the whole file."""
     problems = Problems(path)
     rows: list[Row] = []
-    for place, record in flat_records(read_table(path, problems), problems, wants_article):
+    records = read_table(path, problems, reading=Reading(columns=columns or {}))
+    records = with_columns(records, columns or {}, problems.name)
+    for place, record in flat_records(records, problems, wants_article):
         try:
             if (fields := answerable_fields(record, counts, needs_answer)) is None:
                 continue
@@ -72,7 +75,7 @@ def offset_of(fields: dict[str, Any]) -> int | None:
     return whole_number(fields, "answer_start")
 
 
-def id_of(fields: dict[str, Any], default: int) -> str | int:
+def id_of(fields: dict[str, Any], default: str | int) -> str | int:
     if type(name := fields.get("id")) is int:
         return name
     return default if is_blank(name) else text_field(fields, "id").strip()

@@ -7,14 +7,15 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 from qg_jax.errors import UserError
-from qg_jax.readers.row import Passage, Row
+from qg_jax.readers.documents.atoms import FORMULA
+from qg_jax.readers.row import Passage, Row, Span
 from qg_jax.runtime.workers import cores, worker_pool
-from qg_jax.text import treebank
+from qg_jax.text import treebank, units
 from qg_jax.text.example import Example, Token, make_example
 
 _PASSAGES_PER_TASK = 64
@@ -40,27 +41,52 @@ def annotate(
 
 
 def parse(passages: Sequence[Passage], pipeline: Path) -> list[list[Token]]:
+    return _parse([_split(passage) for passage in passages], pipeline)
+
+
+def parse_prose(texts: Sequence[str], pipeline: Path) -> Iterator[list[Token]]:
+    """A user's text, in this process, a few pieces at a time."""
+    for task in _tasks(texts):
+        yield from _parse([_split_prose(text) for text in task], pipeline)
+
+
+class _Split(NamedTuple):
+    words: list[str]
+    spans: list[Span]
+    surface: list[str]  # What the pipeline reads.
+    sentence_starts: Any = None
+
+
+def _split(passage: Passage) -> _Split:
+    text, capitals = passage
+    if capitals is None:
+        spans = treebank.token_spans(text)
+        return _Split(treebank.spell(text, spans), spans, [text[slice(*span)] for span in spans])
+    spans = [match.span() for match in re.finditer("[^ ]+", text)]
+    words = [text[start:end] for start, end in spans]
+    surface = [
+        word[0].upper() + word[1:] if capital else treebank.plain(word)
+        for word, capital in zip(words, capitals, strict=True)
+    ]
+    return _Split(words, spans, surface)
+
+
+def _split_prose(text: str) -> _Split:
+    spans = units.token_spans(text)
+    written = (text[slice(*span)] for span in spans)
+    # The pipeline knows neither formulas nor curly apostrophes.
+    surface = ["x" if FORMULA.fullmatch(word) else word.replace("’", "'") for word in written]
+    return _Split(treebank.spell(text, spans), spans, surface, units.sentence_starts(text, spans))
+
+
+def _parse(splits: Sequence[_Split], pipeline: Path) -> list[list[Token]]:
     from spacy.tokens import Doc
 
     if len(_load(pipeline).vocab) > treebank.MOST_WORDS_SEEN:
         _load.cache_clear()
     nlp = _load(pipeline)
-    docs, spellings = [], []
-    for text, capitals in passages:
-        if capitals is None:
-            spans = treebank.token_spans(text)
-            words = treebank.spell(text, spans)
-            surface = [text[start:end] for start, end in spans]
-        else:
-            spans = [match.span() for match in re.finditer("[^ ]+", text)]
-            words = [text[start:end] for start, end in spans]
-            surface = [
-                word[0].upper() + word[1:] if capital else treebank.plain(word)
-                for word, capital in zip(words, capitals, strict=True)
-            ]
-        # Both kinds of passage reach the pipeline as spaced tokens, so that it tags them alike.
-        docs.append(Doc(nlp.vocab, words=surface))
-        spellings.append(list(zip(words, spans, strict=True)))
+    # Every kind of passage reaches the pipeline as spaced tokens, so that it tags them alike.
+    docs = [Doc(nlp.vocab, words=x.surface, sent_starts=x.sentence_starts) for x in splits]
     return [
         [
             Token(
@@ -73,30 +99,25 @@ def parse(passages: Sequence[Passage], pipeline: Path) -> list[list[Token]]:
                 head=token.head.i - token.i,
                 opens_sentence=bool(token.is_sent_start),
             )
-            for token, (word, (start, end)) in zip(doc, spelling, strict=True)
+            for token, word, (start, end) in zip(doc, split.words, split.spans, strict=True)
         ]
-        for doc, spelling in zip(nlp.pipe(docs), spellings, strict=True)
+        for doc, split in zip(nlp.pipe(docs), splits, strict=True)
     ]
-
-
-def parse_here(passages: Sequence[Passage], pipeline: Path) -> Iterator[list[Token]]:
-    """In this process, a few passages at a time."""
-    for task in _tasks(passages):
-        yield from parse(task, pipeline)
 
 
 def _parse_all(passages: list[Passage], pipeline: Path) -> Iterator[list[Token]]:
     _load(pipeline)  # Fails here, with its own message, and not in a worker.
     workers = min(cores(), sum(len(p.text) for p in passages) // _CHARACTERS_PER_WORKER)
     if workers < 2:
-        yield from parse_here(passages, pipeline)
+        for task in _tasks(passages):
+            yield from parse(task, pipeline)
     else:
         with worker_pool(workers) as pool:
             work = functools.partial(parse, pipeline=pipeline)
             yield from itertools.chain.from_iterable(pool.map(work, _tasks(passages)))
 
 
-def _tasks(passages: Sequence[Passage]) -> list[Sequence[Passage]]:
+def _tasks(passages: Sequence[Any]) -> list[Sequence[Any]]:
     starts = range(0, len(passages), _PASSAGES_PER_TASK)
     return [passages[start : start + _PASSAGES_PER_TASK] for start in starts]
 

@@ -1,8 +1,8 @@
 """Writes the file that a user names as `--output`. Every command's goes through here."""
 
-import io
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,35 +24,43 @@ def check_output(path: Path | None, inputs: Iterable[Path] = ()) -> None:
 
 
 @contextmanager
-def open_output(path: Path | None) -> Iterator[IO[str]]:
+def open_output(path: Path | None) -> Iterator[IO[bytes]]:
     """A file appears whole or not at all, and keeps its mode and the symbolic links to it.
 
     A pipe or a device is written as it is, and so is standard output, for None.
     """
     if path is None:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8", newline="\n")
-        yield sys.stdout
         sys.stdout.flush()
-    elif _is_stream(path):
-        with path.open("a", encoding="utf-8", newline="\n") as stream:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    elif is_stream(path):
+        with path.open("ab") as stream:
             yield stream
     else:
-        with (
-            staged(target := path.resolve()) as scratch,
-            scratch.open("w", encoding="utf-8", newline="\n") as stream,
-        ):
-            if target.exists():
-                shutil.copymode(target, scratch)
-            yield stream
+        # It has no name until it is whole, so that even a killed job leaves nothing behind.
+        (target := path.resolve()).parent.mkdir(parents=True, exist_ok=True)
+        with _nameless_beside(target) as held:
+            yield held
+            held.seek(0)
+            with staged(target) as scratch, scratch.open("wb") as file:
+                if target.exists():
+                    shutil.copymode(target, scratch)
+                shutil.copyfileobj(held, file)
 
 
 def write_output(path: Path, text: str) -> None:
     with open_output(path) as stream:
-        stream.write(text)
+        stream.write(text.encode())
 
 
-def _is_stream(path: Path) -> bool:
+def _nameless_beside(target: Path) -> IO[bytes]:
+    try:
+        return tempfile.TemporaryFile(dir=target.parent)
+    except OSError as error:
+        raise UserError(f"Cannot write {target}: {error.strerror}.") from error
+
+
+def is_stream(path: Path) -> bool:
     """/dev/stdout is one even where the shell has sent it to a file."""
     is_descriptor = path.parent in (Path("/dev"), Path("/dev/fd"), Path("/proc/self/fd"))
     return path.exists() and (is_descriptor or not path.is_file())

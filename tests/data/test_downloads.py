@@ -14,8 +14,8 @@ from qg_jax.errors import UserError
 from qg_jax.models.contextual import elmo_loading
 from qg_jax.runtime import assets
 from tests import pretrained
+from tests.publisher import serving
 from tests.readers.test_readers import SQUAD
-from tests.server import serving
 
 ZHOU = {"source.txt": "ida ran .", "target.txt": "who ran ?", "bio": "B O O", "case": "UP LOW LOW"}
 DU = {

@@ -10,7 +10,7 @@ import pytest
 
 from qg_jax import Question, QuestionGenerator, UserError
 from qg_jax.data import demo_corpus
-from qg_jax.generation.pipeline import Options
+from qg_jax.generation.options import Options
 from qg_jax.generation.questions import gives_away
 from qg_jax.generation.requests import text_request
 from tests.conftest import SQUAD
@@ -21,18 +21,6 @@ CASES = SQUAD.parent / "inputs" / "cases.jsonl"
 MILL = "Qzarn Žofia built the mill of Nîmes in 1972."
 SENTENCES = list(dict.fromkeys(row.passage.text for row in demo_corpus.rows("train")))[:150]
 CHAPTER = "# Title\n\n```\nx = 1\n```\n\n" + "\n\n".join(f"- {s[:-1]} *again*." for s in SENTENCES)
-
-
-@pytest.fixture(scope="module")
-def generator():
-    return QuestionGenerator.load()
-
-
-@pytest.fixture
-def generate(cli, generator, monkeypatch):
-    """The command, with the module's own compiled steps. Gives (status, stdout, stderr)."""
-    monkeypatch.setattr("qg_jax.generation.generate.Pipeline", lambda *_, **__: generator._pipeline)
-    return lambda *flags: cli("generate", *flags)
 
 
 def rows_of(out):
@@ -236,11 +224,6 @@ def test_a_model_folder_of_format_1_generates():
     generator = QuestionGenerator.load(ROOT / "tests" / "formats" / "v1" / "workdir")
     assert_sound(found := generator.generate(MILL, "1972"), MILL)
     assert len(found) == 1
-
-
-def test_a_second_input_is_not_dropped(generate):
-    status, out, error = generate("--input=a.txt", "--input=b.txt")
-    assert (status, out) == (2, "") and "one --input" in error
 
 
 def test_a_forked_process_is_told_to_spawn(generator, monkeypatch):

@@ -12,8 +12,8 @@ from qg_jax.generation import proposals, questions
 from qg_jax.generation.polish import Polisher
 from qg_jax.generation.questions import Candidate, Question
 from qg_jax.generation.requests import text_request
-from qg_jax.readers.document import Document
-from qg_jax.readers.markdown import read_markdown
+from qg_jax.readers.documents.document import Document
+from qg_jax.readers.documents.markdown import read_markdown
 from qg_jax.readers.row import Passage
 from qg_jax.runtime import assets
 from qg_jax.text import annotate, treebank

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from qg_jax.errors import UserError
-from qg_jax.generation.requests import read_requests
+from qg_jax.generation.inputs import Selection, read_requests
 from qg_jax.readers.answers import locate
 from qg_jax.readers.fields import Problems
 from qg_jax.readers.rows import read_rows
@@ -21,7 +21,7 @@ TEXT = "Ida's kiln cost 1,500 crowns, and Bo's 1,500 marks."
 def answers_in(path):
     """Each id and answer, on which the two ways of reading must agree."""
     trained = [(r.id, r.passage.text[slice(*r.answer)]) for r in read_rows(path, Counter())]
-    requests = list(read_requests(path, problems := Problems(path), {}))
+    requests = list(read_requests(path, problems := Problems(path), Selection()))
     problems.raise_any()
     assert [(r.id, r.document.text[slice(*r.answer)]) for r in requests] == trained
     return trained
@@ -89,7 +89,7 @@ def test_columns_may_have_their_other_names(tmp_path, name, header):
 
 def test_prose_with_those_words_stays_prose(tmp_path):
     path = saved(tmp_path, "a.txt", "Read the title, text, question, and notes.\nThen answer.")
-    assert [r.answer for r in read_requests(path, Problems(path), {})] == [None]
+    assert [r.answer for r in read_requests(path, Problems(path), Selection())] == [None]
 
 
 def test_a_cell_is_read_as_python_and_numpy_print_it(tmp_path):

@@ -222,7 +222,7 @@ def test_a_list_streams_whatever_the_size_of_the_buffer(tmp_path, monkeypatch):
             CSV.replace("Zoë", '"Zoë') + "9,x,y,z",
             "line 2: a quoted cell.*\n.*line 5: the answer",
         ),
-        ("a.csv", b"PK\x03\x04rest", "an Excel or Word file"),
+        ("a.csv", b"PK\x03\x04rest", "not a whole Word or Excel file"),
         ("a.txt", b"text\n\0\0", "line 2: a NUL byte"),
         ("a.md", "Only prose.", "is plain text, but rows are needed"),
         ("a.json", LINES.replace('"id": 7', '"answer": 7'), "line 2: two fields have the same"),

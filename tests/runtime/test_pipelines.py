@@ -20,7 +20,7 @@ from qg_jax.runtime.assets import releases
 from qg_jax.text.vocab import FIRST_WORD
 from qg_jax.training import warm_start
 from qg_jax.training.workdir import Workdir
-from tests.server import serving
+from tests.publisher import serving
 
 NAME = "en_core_web_md"  # Nothing else uses it, so it is unlikely to be installed.
 

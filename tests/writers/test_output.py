@@ -12,8 +12,9 @@ def test_a_linked_file_is_replaced_whole_and_keeps_its_mode(tmp_path):
     real.chmod(0o640)
     (link := tmp_path / "link").symlink_to("real")
     with pytest.raises(KeyboardInterrupt), open_output(link) as stream:
-        stream.write("half")
+        stream.write(b"half")
         stream.flush()
+        assert sorted(tmp_path.iterdir()) == [link, real]  # So a kill would leave nothing.
         raise KeyboardInterrupt
     assert real.read_text() == "old"
     write_output(link, "new")

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from qg_jax.readers.document import Document, cut
+from qg_jax.readers.documents.atoms import FORMULA
+from qg_jax.readers.documents.document import Document, trimmed
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\n[\w-]+:.*?\n(---|\.\.\.)[ \t]*(\n|$)", re.DOTALL)
 _LINK_END = re.compile(r"\](\((?:[^()]|\([^()]*\))*+\)|\[[^\]]*\])?")
@@ -19,15 +20,17 @@ def read_markdown(original: str) -> Document:
     from markdown_it import MarkdownIt
 
     counts: Counter[str] = Counter()
-    body = original
+    # The parser would take a formula's _ and * for emphasis, and its backslashes for escapes.
+    body = masked = FORMULA.sub(lambda found: re.sub(r"\S", "x", found[0]), original)
     if front := _FRONT_MATTER.match(original):
         counts["front matter"] += 1
-        body = front[0].count("\n") * "\n" + original[front.end() :]
+        body = front[0].count("\n") * "\n" + masked[front.end() :]
     parser = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
     tokens = parser.disable("text_join").parse(body)
     lines = [0, *itertools.accumulate(len(line) + 1 for line in original.split("\n"))]
 
-    parts, origins, spans, cursor = [], array.array("q"), [], 0
+    parts, origins, spans, cursor = list[str](), array.array("q"), [], 0
+    terms: list[str] = []
     for before, token in itertools.pairwise([None, *tokens]):
         assert token is not None
         if kind := (_NOT_PROSE | _ASIDES).get(token.type):
@@ -35,25 +38,34 @@ def read_markdown(original: str) -> Document:
         if token.type == "inline" and token.map and before:
             start = len(origins)
             cursor = max(cursor, lines[token.map[0]])
-            for text, places in _read(token.children or [], original, cursor, lines[token.map[1]]):
-                parts.append(text)
-                origins.extend(places)
-                cursor = places[-1]
+            runs = _read(token.children or [], masked, cursor, lines[token.map[1]])
+            for is_bold, group in itertools.groupby(runs, lambda run: run[2]):
+                first = len(parts)
+                for text, places, _ in group:
+                    is_verbatim = isinstance(places, range)
+                    parts.append(original[places[0] : places[-1] + 1] if is_verbatim else text)
+                    origins.extend(places)
+                    cursor = places[-1]
+                terms += ["".join(parts[first:])] * is_bold
             spans.append(((start, len(origins)), before.type != "paragraph_open"))
             parts.append("\n\n")
             origins.extend((cursor, cursor))
     text = "".join(parts)
-    pieces = [(piece, is_aside) for span, is_aside in spans for piece in cut(text, span)]
-    asides = frozenset(piece for piece, is_aside in pieces if is_aside)
-    left_out = ", ".join(f"{kind} ({count})" for kind, count in counts.items())
-    return Document(original, text, origins, [piece for piece, _ in pieces], asides, left_out)
+    found = {trimmed(text, span): is_aside for span, is_aside in spans}
+    paragraphs = [span for span in found if span[0] < span[1]]
+    asides = frozenset(span for span in paragraphs if found[span])
+    return Document(
+        original, text, origins, paragraphs, "markdown", asides, counts, frozenset(terms)
+    )
 
 
 def _read(
     tokens: Sequence[Any], original: str, cursor: int, end: int
-) -> Iterator[tuple[str, Sequence[int]]]:
-    """Each run of text with its places. The parser gives no columns, so they are searched for."""
+) -> Iterator[tuple[str, Sequence[int], bool]]:
+    """Each run of text, its places, and whether it is bold. The parser gives no columns."""
+    boldness = 0
     for token in tokens:
+        boldness += token.nesting * (token.tag == "strong")
         shown = written = token.content
         if token.type == "image" or (token.type == "link_close" and token.markup != "autolink"):
             found = _LINK_END.search(original, cursor, end)
@@ -69,6 +81,6 @@ def _read(
         if start >= 0:
             cursor = start + len(written)
         if shown and start >= 0 and shown == written:
-            yield shown, range(start, cursor)
+            yield shown, range(start, cursor), boldness > 0
         elif shown:
-            yield shown, len(shown) * [max(cursor - 1, 0)]
+            yield shown, len(shown) * [max(cursor - 1, 0)], boldness > 0

@@ -1,0 +1,1 @@
+"""Reads a file that is one text, in any of its formats, as a `Document`."""

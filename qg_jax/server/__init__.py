@@ -1,0 +1,1 @@
+"""`qg-jax serve`: the web page, and the JSON API behind it."""

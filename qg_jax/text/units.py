@@ -1,0 +1,51 @@
+"""The words and sentence starts of users' prose, which is rougher than the training text."""
+
+import bisect
+import re
+from collections.abc import Sequence
+
+from qg_jax.readers.documents.atoms import atoms_of
+from qg_jax.readers.row import Span
+from qg_jax.text import treebank
+
+_NEVER_LAST = (
+    "approx|appr|incl|excl|esp|resp|viz|cf|vs|ca|e\\.g|i\\.e|prof|dr|mr|mrs|ms|messrs|rev|hon|"
+    "capt|lt|sgt|cpl|maj|cmdr|adm|gov|sen|mt|dept|univ|assoc|govt|avg|abbr"
+)
+# These can end a sentence, or are words too, so a number or a small letter must follow.
+_SOMETIMES_LAST = (
+    "est|etc|al|no|nos|fig|figs|eq|eqs|sec|sect|ch|chap|vol|vols|ed|eds|p|pp|ref|refs|art|min|max|"
+    "hr|hrs|yr|yrs|mo|ft|in|lb|lbs|oz|sq|pt|tsp|tbsp|temp|pop|inc|ltd|co|corp|bros|jr|sr|st|ave|"
+    "c|b|d|fl|jan|feb|mar|apr|jun|jul|aug|sep|sept|oct|nov|dec"
+)
+_ABBREVIATION = re.compile(
+    rf"(?<![\w.-])(?:(?i:{_NEVER_LAST})\.(?=\s)|(?i:{_SOMETIMES_LAST})\.(?=,?\s+[a-z\d(]))"
+)
+
+
+def token_spans(text: str) -> list[Span]:
+    """Treebank tokens, but an address, a formula or an abbreviation is whole."""
+    spans, atoms = treebank.token_spans(text), atoms_of(text)
+    short = (found.span() for found in _ABBREVIATION.finditer(text))
+    wholes = atoms + [x for x in short if not any(a < x[1] and x[0] < b for a, b in atoms)]
+    for start, end in wholes:
+        first = bisect.bisect_right(spans, start, key=lambda span: span[1])
+        last = bisect.bisect_left(spans, end, key=lambda span: span[0])
+        parts = (spans[first][0], start), (start, end), (end, spans[last - 1][1])
+        spans[first:last] = [part for part in parts if part[0] < part[1]]
+    return spans
+
+
+def sentence_starts(text: str, spans: Sequence[Span]) -> list[bool | None]:
+    """Whether each token opens a sentence, or None to leave that to the parser."""
+    words = [text[start:end] for start, end in spans]
+    starts: list[bool | None] = [True] * bool(words)
+    for i, word in enumerate(words[1:], 1):
+        is_spaced = spans[i - 1][1] < spans[i][0]
+        if _ABBREVIATION.match(text, spans[i - 1][0]) or (not is_spaced and word[0] in "'’"):
+            starts.append(False)
+        elif words[i - 1] == "." and is_spaced and word.istitle() and i > 2:
+            starts.append(len(words[i - 2]) > 3 or None)
+        else:
+            starts.append(None)
+    return starts
