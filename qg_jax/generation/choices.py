@@ -9,7 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qg_jax.generation import english, kinds, proposals
+from qg_jax.generation import english, kinds
+from qg_jax.generation.answers import phrases
+from qg_jax.generation.answers.key_terms import CUE, KeyTerms
+from qg_jax.generation.answers.ranking import ranked
+from qg_jax.generation.answers.referents import Worded
 from qg_jax.generation.questions import gives_away
 from qg_jax.readers.documents.document import Document
 from qg_jax.readers.row import Span
@@ -17,7 +21,7 @@ from qg_jax.text.example import Token
 
 MAX_CHOICES = 8
 _SYNONYMS = 0.72  # Noun phrases whose vectors are closer than this may mean the same.
-_CONSIDERED = 60  # Of the document's phrases of one kind, the nearest to the answer.
+_CONSIDERED = 60  # Of the document's phrases of one kind, its key terms and the nearest.
 # What stands between two names for one thing, or between things of which the same is said.
 _JOINS = re.compile(
     r"(?i)[\s,(/\"“”]*(?:and|or|(?:(?:is|are|was|were) )?(?:also |often |sometimes )?"
@@ -44,6 +48,7 @@ class _Phrase(NamedTuple):
     span: Span  # Of the document's text.
     text: str
     kind: str
+    weight: float = 0  # As a key term.
 
 
 class Chooser:
@@ -55,11 +60,16 @@ class Chooser:
         self._text, self._parses, self._vectors = document.text, parses, vectors
         self._by_kind: dict[str, list[_Phrase]] = defaultdict(list)
         self._linked: dict[str, set[str]] = defaultdict(set)
+        self._small_words = {t.word for tokens in parses.values() for t in tokens if not t.capital}
+        terms = KeyTerms(document)
         for piece, tokens in sorted(parses.items()):
-            for first, end in proposals.sentences(tokens):
-                sentence = tokens[first:end]
-                spans = sorted(proposals.phrases(sentence, self._text[slice(*piece)]))
-                self._add([self._phrase(piece, sentence[a:b]) for a, b in spans])
+            for first, end in phrases.sentences(tokens):
+                sentence = Worded(tokens[first:end], self._text[slice(*piece)])
+                found = [
+                    self._phrase(piece, sentence.tokens[slice(*x.span)])._replace(weight=x.weight)
+                    for x in ranked(sentence, terms)
+                ]
+                self._add(sorted(found))
 
     def options(self, question: str, answer: Span, count: int) -> tuple[tuple[str, ...], int]:
         """At most `count`, shuffled, and the answer's place among them."""
@@ -73,34 +83,45 @@ class Chooser:
             is_known = _key(text) in linked or any(kinds.are_alike(text, x) for x in options)
             if len(options) < count and not is_known and not gives_away(question, text):
                 options.append(text)
+        # The answer stays as it is, so a capital that only opens its sentence must not betray it.
+        options[0] = written = " ".join(self._text[slice(*answer)].split())
+        options = [x[0].upper() + x[1:] if written != right.text else x for x in options]
         shuffler.shuffle(options)
-        return tuple(options), options.index(right.text)
+        return tuple(options), options.index(written)
 
     def _phrase(self, piece: Span, words: Sequence[Token], span: Span | None = None) -> _Phrase:
         span = span or (piece[0] + words[0].start, piece[0] + words[-1].end)
         text, first = " ".join(self._text[slice(*span)].split()), words[0]
-        # A capital that only opens a sentence would set one option apart.
-        is_plain = first.ner in ("O", "CARDINAL") and not first.pos.startswith("NNP")
-        if first.opens_sentence and is_plain and text.split()[0].istitle():
+        is_common = first.word in self._small_words or first.pos in ("DT", "CD")
+        is_plain = first.ner == "O" and not first.pos.startswith("NNP")
+        if first.opens_sentence and (is_common or is_plain) and text.split()[0].istitle():
             text = text[0].lower() + text[1:]
+        if text.islower():  # Whatever the tagger made of its capital.
+            words = [w._replace(pos=w.pos.replace("NNP", "NN")) for w in words]
+            words = [w._replace(ner="O") if w.ner in _STOCK else w for w in words]
         return _Phrase(span, text, kinds.kind_of(words, text))
 
-    def _add(self, phrases: list[_Phrase]) -> None:
+    def _add(self, found: list[_Phrase]) -> None:
         """One sentence's, in order."""
         group: list[str] = []
-        for before, phrase in itertools.pairwise([None, *phrases]):
+        for before, phrase in itertools.pairwise([None, *found]):
             assert phrase is not None
-            self._by_kind[phrase.kind].append(phrase)
-            if not (before and _JOINS.fullmatch(self._text, before.span[1], phrase.span[0])):
+            if phrase.weight >= 0:  # Not "this reason" or "an example".
+                self._by_kind[phrase.kind].append(phrase)
+            between = self._text[before.span[1] : phrase.span[0]] if before else ";"
+            if ";" in between or not (_JOINS.fullmatch(between) or CUE.search(between)):
                 group = []
             group.append(_key(phrase.text))
             for key in group:
                 self._linked[key].update(group)
 
     def _own(self, right: _Phrase) -> list[str]:
-        """Those most like the answer in meaning and form come first, but never its synonyms."""
-        pool = sorted(self._by_kind[right.kind], key=lambda x: abs(x.span[0] - right.span[0]))
-        texts = list(dict.fromkeys(phrase.text for phrase in pool))[:_CONSIDERED]
+        """Key terms, and those like the answer in meaning and form, come first. No synonym does."""
+        kinds_ = {"NN": ("NN", "NNS"), "NNS": ("NNS", "NN")}.get(right.kind, (right.kind,))
+        pool = [phrase for kind in kinds_ for phrase in self._by_kind[kind]]
+        pool.sort(key=lambda x: (x.weight < 2, abs(x.span[0] - right.span[0])))
+        best = {x.text: x for x in sorted(pool[: 3 * _CONSIDERED], key=lambda x: x.weight)}
+        texts = list(dict.fromkeys(phrase.text for phrase in pool[: 3 * _CONSIDERED]))[:_CONSIDERED]
         closeness = dict(zip(texts, self._vectors.closeness(right.text, texts), strict=True))
         if right.kind in ("NN", "NNS", "JJ"):
             shares_head = {x for x in texts if x.split()[-1] == right.text.split()[-1]}
@@ -112,7 +133,8 @@ class Chooser:
             ours, theirs = text.lower().split(), right.text.lower().split()
             has_article = [words[0] in ("a", "an", "the") for words in (ours, theirs)]
             unlike = 0.05 * abs(len(ours) - len(theirs)) + 0.15 * (len(set(has_article)) - 1)
-            return closeness[text] - unlike
+            unlike += 0.3 * (best[text].kind != right.kind)
+            return closeness[text] - unlike + 0.08 * min(best[text].weight, 4)
 
         return sorted(texts, key=fit, reverse=True)
 

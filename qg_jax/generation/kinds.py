@@ -48,7 +48,12 @@ def are_alike(a: str, b: str) -> bool:
     ours, theirs = _stems(a), _stems(b)
     if NUMBER.search(a) and NUMBER.search(b):
         return {x for x in ours if x.isdigit()} == {x for x in theirs if x.isdigit()}
-    return ours <= theirs or theirs <= ours or _abbreviates(a, b) or _abbreviates(b, a)
+    return _holds(ours, theirs) or _holds(theirs, ours) or _abbreviates(a, b) or _abbreviates(b, a)
+
+
+def _holds(whole: set[str], part: set[str]) -> bool:
+    """A word may be cut short, as "Corp." is."""
+    return all(x in whole or (len(x) > 3 and any(y.startswith(x) for y in whole)) for x in part)
 
 
 def _stems(text: str) -> set[str]:

@@ -18,7 +18,7 @@ from qg_jax.generation.polish import Polisher
 from qg_jax.generation.questions import Candidate, Outcome, Question
 from qg_jax.generation.requests import Request
 from qg_jax.generation.searching import Searcher, Task
-from qg_jax.generation.topics import Scope, Topic
+from qg_jax.generation.topics import Found, Scope, Topic
 from qg_jax.readers.row import Span
 from qg_jax.runtime import assets
 from qg_jax.runtime.provenance import weights_digest
@@ -37,9 +37,8 @@ def _unheard(stage: str, done: int, total: int) -> None:
     pass
 
 
-class _Found(NamedTuple):
-    topics: list[Topic]
-    is_all: bool  # Whether more effort would find no others.
+class _Parsed(NamedTuple):
+    found: Found
     parses: dict[Span, list[Token]]
 
 
@@ -100,10 +99,10 @@ class Pipeline:
         pending = dict(enumerate(requests))
         while pending:
             found, candidates = self._attempt(pending, scope, job)
-            for i, (its_topics, is_all, parses) in found.items():
-                outcome = self._choose(pending[i], its_topics, candidates[i], wanted)
+            for i, (its, parses) in found.items():
+                outcome = self._choose(pending[i], its, candidates[i], wanted)
                 sound = sum(one.question.score > 0 for one in outcome.chosen)
-                if is_all or count is None or sound >= count:
+                if its.is_all or count is None or sound >= count:
                     outcomes[i] = self._with_choices(outcome, parses, wanted.choices)
                     del pending[i]
             scope = scope._replace(effort=scope.effort and 4 * scope.effort)
@@ -111,12 +110,12 @@ class Pipeline:
 
     def _attempt(
         self, requests: Mapping[int, Request], scope: Scope, job: _Job
-    ) -> tuple[dict[int, _Found], dict[int, list[Candidate]]]:
+    ) -> tuple[dict[int, _Parsed], dict[int, list[Candidate]]]:
         """Each request's topics, and their questions."""
         texts = {i: request.document.text for i, request in requests.items()}
         # Like lengths share a batch, and equal texts a parse.
         order = sorted(requests, key=lambda i: (len(texts[i]), texts[i]))
-        found: dict[int, _Found] = {}
+        found: dict[int, _Parsed] = {}
         owners: list[tuple[int, Topic]] = []
 
         def groups(bar: tqdm) -> Iterator[list[Task]]:
@@ -126,7 +125,7 @@ class Pipeline:
                 found.update(zip(group, parsed, strict=True))
                 for i in group:
                     width = self._width(job.wanted.each(requests[i]))
-                    for topic in found[i].topics:
+                    for topic in found[i].found.topics:
                         tasks.append(Task(len(owners), topic.example, width))
                         owners.append((i, topic))
                 bar.total = len(owners)
@@ -145,7 +144,7 @@ class Pipeline:
 
     def _topics(
         self, requests: Sequence[Request], scope: Scope, progress: Progress
-    ) -> list[_Found]:
+    ) -> list[_Parsed]:
         wanted = [
             {x: r.document.text[slice(*x)] for x in topics.pieces_to_parse(r, scope)}
             for r in requests
@@ -158,7 +157,7 @@ class Pipeline:
             progress("parsing", len(tokens), len(texts))
         own = [{piece: tokens[text] for piece, text in pieces.items()} for pieces in wanted]
         return [
-            _Found(*topics.find_topics(request, parses, scope), parses)
+            _Parsed(topics.find_topics(request, parses, scope), parses)
             for request, parses in zip(requests, own, strict=True)
         ]
 
@@ -170,7 +169,7 @@ class Pipeline:
         self, request: Request, topic: Topic, words: list[str], likelihood: float
     ) -> list[Candidate]:
         document = request.document
-        text = self._polish(words, topic.example.source, document.text[slice(*topic.piece)])
+        text = self._polish(words, topic.example.source, topic.text)
         if not any(map(str.isalnum, text)):
             return []
         score, answer, start = max(round(math.exp(likelihood), 4), 1e-4), None, None
@@ -179,25 +178,32 @@ class Pipeline:
             answer = document.original[start:stop]
             score *= not questions.gives_away(text, document.text[slice(*topic.answer)])
         question = Question(text, score, answer, start, request.as_written(topic.sentence))
-        window = topic.piece[0] + topic.example.source[0].start
-        position = topic.sentence[0] if topic.answer else window
-        return [Candidate(question, likelihood, position, topic.sentence, topic.answer)]
+        # The questions on a given answer are in the model's own order.
+        merit = likelihood if request.answer else questions.merit(text, likelihood, topic.worth)
+        places = topic.position, topic.sentence, topic.answer
+        return [Candidate(question, likelihood, *places, merit, topic.is_key)]
 
     def _choose(
         self,
         request: Request,
-        its_topics: Sequence[Topic],
+        found: Found,
         candidates: list[Candidate],
         wanted: Options,
     ) -> Outcome:
         count, each, notes = wanted.num_questions, wanted.each(request), list(request.notes)
-        ranked = questions.distinct(candidates, each)
+        ranked, its_topics = questions.distinct(candidates, each), found.topics
         chosen = (
-            questions.spread(ranked, count) if count else questions.one_answer_a_sentence(ranked)
+            questions.spread(ranked, count, len(request.document.text))
+            if count
+            else questions.one_answer_a_sentence(ranked)
         )
         if any(topic.is_windowed for topic in its_topics):
             most = self._settings.data.max_source_words
             notes.append(f"a sentence has more than {most} words, so the model read a window of it")
+        if found.passed_over and not count:
+            notes.append(
+                f"{found.passed_over} of its sentences lean on earlier ones, and get no question"
+            )
         if request.answer and not self.reads_answer:
             notes.append("this model reads no answer, so the answer only chose the sentence")
         things = "answers" if self.reads_answer else "sentences"

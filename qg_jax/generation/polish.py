@@ -1,5 +1,6 @@
 """Turns a model's lower-cased tokens into a question as a person would write it."""
 
+import itertools
 import re
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
@@ -12,6 +13,12 @@ _HUGS_NEXT = {*_PAIRS, "$", "£", "€", "¥", "#", "~", "/"}
 _HUGS_LAST = re.compile(r"[,.;:?!%/]+|-r[rsc]b-|''?|n't|'(s|re|ve|ll|d|m)|°[cf]?")
 _NOT_NAMES = {"O", "DATE", "TIME", "PERCENT", "MONEY", "QUANTITY", "ORDINAL", "CARDINAL"}
 _STOPS = {",", ".", ";", ":", "?", "!", "--", "-", "..."}
+_OPENS_A_CLAUSE = {"that", "who", "which", "whose", "when", "where", "because", "if", "while"}
+# Verbs that the model writes of itself.
+_BASE_FORMS = re.compile(
+    "have|do|say|believe|think|use|make|get|take|go|come|become|call|want|need|mean|claim|feel|"
+    "find|give|begin|start|happen|occur|consider|describe|help|try|cause|know|see|receive"
+)
 
 
 class Polisher(NamedTuple):
@@ -20,7 +27,7 @@ class Polisher(NamedTuple):
 
     def __call__(self, words: Sequence[str], source: Sequence[Token], text: str) -> str:
         """`text` is what the source's offsets refer to. Without any word, the result is empty."""
-        words = _trimmed(_balanced(words))
+        words = _with_base_form(_whole_words(_trimmed(_balanced(words))), source)
         places = [_place(words, i, source) for i in range(len(words))]
         question = ""
         for i, (word, place) in enumerate(zip(words, places, strict=True)):
@@ -75,6 +82,29 @@ def _place(words: Sequence[str], i: int, source: Sequence[Token]) -> int | None:
     return max(
         (n for n, token in enumerate(source) if token.word == words[i]), key=fit, default=None
     )
+
+
+def _whole_words(words: Sequence[str]) -> list[str]:
+    """The first half of "can't" may be copied without its second."""
+    wholes = {"ca": "can", "wo": "will", "sha": "shall"}
+    pairs = itertools.zip_longest(words, words[1:])
+    return [word if after == "n't" else wholes.get(word, word) for word, after in pairs]
+
+
+def _with_base_form(words: list[str], source: Sequence[Token]) -> list[str]:
+    """After "did" and its subject, a copied verb loses its ending: "did Ida sell", not "sold"."""
+    start = next((i for i, word in enumerate(words) if word in ("do", "does", "did")), len(words))
+    bases = {token.lemma for token in source} - {"be"}
+    for i in range(start + 2, len(words)):
+        place = _place(words, i, source)
+        token = None if place is None else source[place]
+        is_verb = token is None and (words[i] in bases or _BASE_FORMS.fullmatch(words[i]))
+        if is_verb or words[i] in _OPENS_A_CLAUSE or (token and token.pos in ("VB", "VBP", "MD")):
+            break
+        is_modifier = token and token.dep in ("amod", "acl", "compound")
+        if token and token.pos in ("VBD", "VBZ", "VBN") and token.lemma and not is_modifier:
+            return [*words[:i], token.lemma, *words[i + 1 :]] if token.lemma != "be" else words
+    return words
 
 
 def _balanced(words: Sequence[str]) -> list[str]:

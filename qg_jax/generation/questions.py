@@ -2,15 +2,22 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from qg_jax.generation.answers.key_terms import normal_form
 from qg_jax.generation.requests import Request
 from qg_jax.readers.row import Span
 
 # What a further question should not share with the chosen ones. Each in turn asks less.
-_PREFERENCES = (("stretch", "answer"), ("stretch",), ("sentence",), ("answer",), ("topic",), ())
+_PREFERENCES = (
+    *(("stretch", "answer"), ("stretch",), ("sentence", "answer"), ("sentence",)),
+    *(("answer",), ("topic",), ()),
+)
+_NEEDS_CONTEXT = {"this", "these", "those", "it", "they", "he", "she", "them", "we", "you", "i"}
+_CONFIDENCE, _FAULT = 3.0, 1.5  # In the log-odds of an answer's worth.
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,8 @@ class Candidate(NamedTuple):
     position: int  # Of its sentence, in the text.
     sentence: Span  # Of the cleaned text, as is the answer.
     answer: Span | None
+    merit: float = 0
+    is_key: bool = False  # Whether its answer is a key term.
 
     @property
     def topic(self) -> tuple[int, ...]:
@@ -65,11 +74,19 @@ def gives_away(question: str, answer: str) -> bool:
     return bool(words) and f" {' '.join(words)} " in f" {' '.join(_words(question))} "
 
 
+def merit(question: str, likelihood: float, worth: float) -> float:
+    """How good a choice a question is, from its answer's worth and its own wording."""
+    words = _words(question)
+    content = [word for word in words if len(word) > 3]
+    faults = bool(_NEEDS_CONTEXT & {*words}) + (len({*content}) < len(content)) + (len(words) < 5)
+    return worth + _CONFIDENCE * likelihood - _FAULT * faults
+
+
 def distinct(candidates: Iterable[Candidate], n_best: int) -> list[Candidate]:
     """Best first, each wording once, and at most `n_best` on one answer."""
     kept: dict[tuple[str, ...], Candidate] = {}
     counts: dict[tuple[int, ...], int] = {}
-    for one in sorted(candidates, key=_rank):
+    for one in sorted(candidates, key=lambda x: (not x.question.score, -x.merit)):
         wording = tuple(_words(one.question.question))
         if wording not in kept and counts.get(one.topic, 0) < n_best:
             kept[wording], counts[one.topic] = one, counts.get(one.topic, 0) + 1
@@ -79,38 +96,38 @@ def distinct(candidates: Iterable[Candidate], n_best: int) -> list[Candidate]:
 def one_answer_a_sentence(ranked: Sequence[Candidate]) -> list[Candidate]:
     """The questions on each sentence's best answer, in the order of the text."""
     best = {one.position: one.topic for one in reversed(ranked)}
-    return sorted((x for x in ranked if x.topic == best[x.position]), key=lambda x: x.position)
+    chosen = (one for one in ranked if one.topic == best[one.position])
+    return sorted(chosen, key=lambda one: (one.position, _rank(one)))
 
 
-def spread(ranked: Sequence[Candidate], count: int) -> list[Candidate]:
-    """`count` questions, best first: the best of each stretch of the text, and then the others.
+def spread(ranked: Sequence[Candidate], count: int, length: int) -> list[Candidate]:
+    """`count` questions on a text of that length, by falling score.
 
+    They are on its key terms, then the best of each stretch that has none, and then the others.
     A sentence or an answer comes up again only when the others are used up.
     """
-    positions = {position: n for n, position in enumerate(sorted({x.position for x in ranked}))}
     chosen: dict[int, Candidate] = {}
-    used: set[tuple[str, object]] = set()
+    used: Counter[tuple[str, object]] = Counter()
 
-    def marks(one: Candidate) -> dict[str, object]:
-        return {
-            "stretch": positions[one.position] * count // len(positions),
-            "sentence": one.position,
-            "answer": tuple(_words(one.question.answer)) if one.question.answer else one.topic,
-            "topic": one.topic,
-        }
+    def take(options: Iterable[tuple[int, Candidate]], most: Mapping[str, int]) -> None:
+        for i, one in options:
+            marks = {
+                "stretch": one.position * count // length,
+                "sentence": one.position,
+                "answer": normal_form(one.question.answer) if one.question.answer else one.topic,
+                "topic": one.topic,
+            }
+            is_new = all(used[name, marks[name]] < limit for name, limit in most.items())
+            if len(chosen) < count and i not in chosen and is_new:
+                chosen[i] = one
+                used.update(marks.items())
 
     sound = [(i, one) for i, one in enumerate(ranked) if one.question.score > 0]
-    for options, new in [*((sound, new) for new in _PREFERENCES), (list(enumerate(ranked)), ())]:
-        for i, one in options:
-            marked = marks(one)
-            if (
-                len(chosen) < count
-                and i not in chosen
-                and used.isdisjoint((x, marked[x]) for x in new)
-            ):
-                chosen[i] = one
-                used.update(marked.items())
-    return [chosen[i] for i in sorted(chosen)]
+    take(((i, x) for i, x in sound if x.is_key), {"stretch": 3, "sentence": 1, "answer": 1})
+    for new in _PREFERENCES:
+        take(sound, dict.fromkeys(new, 1))
+    take(enumerate(ranked), {})
+    return sorted(chosen.values(), key=_rank)
 
 
 def _rank(one: Candidate) -> tuple[float, float]:

@@ -6,25 +6,34 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from qg_jax.generation import proposals
+from qg_jax.generation.answers import key_terms, phrases
+from qg_jax.generation.answers.key_terms import KeyTerms
+from qg_jax.generation.answers.ranking import ranked
+from qg_jax.generation.answers.referents import Reading, Worded, standing_alone
 from qg_jax.generation.requests import Request
+from qg_jax.readers.documents.document import Document
 from qg_jax.readers.row import Passage, Row, Span
 from qg_jax.text.example import Example, Token, make_example
 
-_CHARACTERS_PER_QUESTION = 500
+_CHARACTERS_PER_QUESTION = 1000  # A shorter text is parsed whole.
 _ANSWERS_PER_SENTENCE = 2
 _NEIGHBOURS = 15  # Pieces on each side of a given answer, in which wrong options are looked for.
+# A sentence that speaks to its reader, or of its own book, seldom states a fact.
+_CHATTY = re.compile("i|we|you|your|our|my|let|chapter|section|figure|example|suppose|following")
 
 
 class Topic(NamedTuple):
     example: Example
-    piece: Span  # Of the document's text. The example's offsets count from its start.
+    text: str  # What the example's offsets refer to.
+    position: int  # Of the words that the model reads, in the document's text.
     sentence: Span  # Of the document's text, as is the answer.
     answer: Span | None
     is_windowed: bool
+    worth: float = 0  # As log-odds.
+    is_key: bool = False
 
 
 class Scope(NamedTuple):
@@ -34,11 +43,31 @@ class Scope(NamedTuple):
     needs_others: bool = False  # Whether the text round a given answer is wanted too, for choices.
 
 
+class Found(NamedTuple):
+    topics: list[Topic]
+    is_all: bool  # Whether more effort would find no others.
+    passed_over: int = 0  # Sentences that lean on the text before them.
+
+
+class _Sentence(NamedTuple):
+    piece: Span
+    own: Worded
+    reading: Reading
+
+
+class _Proposal(NamedTuple):
+    worth: float
+    is_key: bool
+    term: str
+    sentence: int
+    span: Span  # Of the sentence's own tokens.
+
+
 def pieces_to_parse(request: Request, scope: Scope) -> list[Span]:
-    """Of a text that is long for its questions, pieces at even distances through all of it."""
-    prose = request.document.prose
+    """Of a text that is long for its questions, the most promising piece of each stretch."""
+    document, prose = request.document, request.document.prose
     if request.answer:
-        own = request.document.around(request.answer)
+        own = document.around(request.answer)
         assert own is not None
         at, reach = bisect.bisect_left(prose, own), _NEIGHBOURS * scope.needs_others
         near = prose[max(at - reach, 0) : at + reach]
@@ -46,58 +75,94 @@ def pieces_to_parse(request: Request, scope: Scope) -> list[Span]:
     ends = list(itertools.accumulate(end - start for start, end in prose))
     if not prose or scope.effort is None or ends[-1] <= scope.effort * _CHARACTERS_PER_QUESTION:
         return prose
-    points = ((n + 0.5) * ends[-1] / scope.effort for n in range(scope.effort))
-    return list(dict.fromkeys(prose[bisect.bisect_left(ends, point)] for point in points))
+    count, terms = 2 * scope.effort, document.terms
+
+    def promise(piece: Span) -> tuple[int, int]:
+        text = document.text[slice(*piece)]
+        return len(key_terms.CUE.findall(text)) + any(x in text for x in terms), min(len(text), 200)
+
+    stretches = itertools.groupby(
+        zip(prose, ends, strict=True), lambda x: (x[1] - 1) * count // ends[-1]
+    )
+    return [max((piece for piece, _ in group), key=promise) for _, group in stretches]
 
 
-def find_topics(
-    request: Request, parses: Mapping[Span, list[Token]], scope: Scope
-) -> tuple[list[Topic], bool]:
-    """Also whether more effort would find no others."""
+def find_topics(request: Request, parses: Mapping[Span, list[Token]], scope: Scope) -> Found:
+    document = request.document
     if request.answer:
-        piece, tokens = next(iter(parses.items()))
-        start, end = (edge - piece[0] for edge in request.answer)
-        if request.is_open:
-            first, stop = proposals.phrase_at(tokens, sum(token.end <= start for token in tokens))
-            start, end = tokens[first].start, tokens[stop - 1].end
-        return [_topic(request, piece, tokens, (start, end), scope)], True
-
-    found = [
-        (piece, tokens[first:end])
-        for piece, tokens in parses.items()
-        for first, end in proposals.sentences(tokens)
-    ]
-    statements = [
-        (piece, sentence) for piece, sentence in found if proposals.is_statement(sentence)
-    ]
-    is_short = scope.effort is not None and len(statements) < scope.effort // 4
-    used = found if is_short or not statements else statements
+        return Found([_given(request, *next(iter(parses.items())), scope)], True)
+    found = list(_sentences(document, parses))
+    statements = [x for x in found if phrases.is_statement(x.own.tokens)]
+    alone = [x for x in statements if not x.reading.leans]
+    fewest = max((scope.effort or 0) // 4, 1)
+    used = next((x for x in (alone, statements) if len(x) >= fewest), found)
+    is_all = len(parses) == len(document.prose) and len(used) == len(found)
+    passed_over = max(len(statements) - len(used), 0)
     # Only the first of equal sentences, since the others would get the same questions.
-    firsts = {
-        tuple(token.word for token in sentence): (piece, sentence)
-        for piece, sentence in reversed(used)
-    }
-    most = max(_ANSWERS_PER_SENTENCE, math.ceil((scope.effort or 0) / max(len(firsts), 1)))
-    topics, is_all = [], len(parses) == len(request.document.prose) and len(used) == len(found)
-    for piece, sentence in sorted(firsts.values(), key=lambda x: (x[0], x[1][0].start)):
-        if scope.reads_answer:
-            proposed = proposals.phrases(sentence, request.document.text[slice(*piece)])
-            spans = [(sentence[a].start, sentence[b - 1].end) for a, b in proposed]
-            spans = [span for span in spans if _is_free_of_markup(request, piece, span)]
-            is_all &= len(spans) <= most
-            topics += [_topic(request, piece, sentence, span, scope) for span in spans[:most]]
-        elif any(token.word.isalnum() for token in sentence):
-            for first in range(0, len(sentence), scope.max_words):
-                window = sentence[first : first + scope.max_words]
-                topic = _topic(request, piece, sentence, (window[0].start, window[-1].end), scope)
-                topics.append(topic._replace(answer=None))
-    return topics, is_all
+    firsts = {tuple(token.word for token in x.own.tokens): x for x in reversed(used)}
+    sentences = sorted(firsts.values(), key=lambda x: (x.piece, x.own.tokens[0].start))
+    if not scope.reads_answer:
+        return Found([t for x in sentences for t in _windows(x, scope)], is_all, passed_over)
+    most = max(_ANSWERS_PER_SENTENCE, math.ceil((scope.effort or 0) / max(len(sentences), 1)))
+    terms = KeyTerms(document)
+    each = [_proposals(document, terms, n, sentence) for n, sentence in enumerate(sentences)]
+    proposals = [proposal for of_one in each for proposal in of_one[:most]]
+    proposals = _shortlist(proposals, scope.effort) if scope.effort else proposals
+    topics = [_proposed(sentences[x.sentence], x, scope) for x in proposals]
+    return Found(topics, is_all and len(proposals) == sum(map(len, each)), passed_over)
 
 
-def _is_free_of_markup(request: Request, piece: Span, span: Span) -> bool:
-    document, (start, end) = request.document, (piece[0] + edge for edge in span)
-    written = document.original[slice(*document.in_original((start, end)))]
-    return _letters(written) == _letters(document.text[start:end])
+def _sentences(document: Document, parses: Mapping[Span, list[Token]]) -> Iterator[_Sentence]:
+    before, last_end = None, 0
+    for piece, tokens in parses.items():
+        text = document.text[slice(*piece)]
+        if document.text[last_end : piece[0]].strip():
+            before = None
+        for first, end in phrases.sentences(tokens):
+            own = Worded(tokens[first:end], text)
+            yield _Sentence(piece, own, reading := standing_alone(own, before))
+            before, last_end = reading.worded, piece[1]
+
+
+def _proposals(document: Document, terms: KeyTerms, n: int, sentence: _Sentence) -> list[_Proposal]:
+    (tokens, text), start = sentence.own, sentence.piece[0]
+    shared = -2.0 * sentence.reading.leans - 1.0 * any(_CHATTY.fullmatch(t.word) for t in tokens)
+    shared -= 0.05 * max(len(tokens) - 30, 0) + 2.0 * (not phrases.is_statement(tokens))
+
+    def is_allowed(span: Span) -> bool:
+        return _is_free_of_markup(document, (start + span[0], start + span[1]))
+
+    return [
+        _Proposal(
+            worth + shared,
+            weight + min(shared + 1, 0) >= key_terms.KEY,
+            key_terms.normal_form(text[tokens[span[0]].start : tokens[span[1] - 1].end]),
+            *(n, span),
+        )
+        for worth, weight, span in ranked(sentence.own, terms, is_allowed)
+    ]
+
+
+def _shortlist(proposals: list[_Proposal], effort: int) -> list[_Proposal]:
+    """The best of the whole text, with each term twice at most, and the best of each stretch."""
+    if len(proposals) <= 2 * effort:
+        return proposals
+    uses: Counter[str] = Counter()
+    best, fresh = sorted(proposals, reverse=True), []
+    for proposal in best:
+        uses[proposal.term] += 1
+        fresh += [proposal] * (uses[proposal.term] <= 2)
+    sentences = proposals[-1].sentence + 1
+    local = {x.sentence * effort // sentences: x for x in reversed(best)}
+    return sorted({*fresh[:effort], *local.values()}, key=lambda x: (x.sentence, x.span))
+
+
+def _is_free_of_markup(document: Document, span: Span) -> bool:
+    written, clean = (
+        document.original[slice(*document.in_original(span))],
+        document.text[slice(*span)],
+    )
+    return written == clean or _letters(written) == _letters(clean)
 
 
 def _letters(text: str) -> str:
@@ -105,20 +170,55 @@ def _letters(text: str) -> str:
     return re.sub(r"[\s\xad‐-]", "", unicodedata.normalize("NFKC", text).casefold())
 
 
-def _topic(
-    request: Request, piece: Span, tokens: Sequence[Token], answer: Span, scope: Scope
-) -> Topic:
-    counts: Counter[str] = Counter()
-    row = Row(request.id, Passage(request.document.text[slice(*piece)]), answer, "")
-    example = make_example(row, list(tokens), [], scope.max_words, counts)
-    first = max(
-        t.start for t in tokens if t is tokens[0] or (t.opens_sentence and t.start <= answer[0])
+def _given(request: Request, piece: Span, tokens: list[Token], scope: Scope) -> Topic:
+    assert request.answer is not None
+    start, end = (edge - piece[0] for edge in request.answer)
+    if request.is_open:
+        first, stop = phrases.phrase_at(tokens, sum(token.end <= start for token in tokens))
+        start, end = tokens[first].start, tokens[stop - 1].end
+    text = request.document.text[slice(*piece)]
+    example, is_windowed = _example(Worded(tokens, text), (start, end), scope)
+    opening = (t for t in tokens if t is tokens[0] or (t.opens_sentence and t.start <= start))
+    position = piece[0] + max(token.start for token in opening)
+    sentence, answer = (
+        (position, position + len(example.context)),
+        (piece[0] + start, piece[0] + end),
     )
-    start = piece[0] + first
+    return Topic(example, text, position, sentence, answer, is_windowed)
+
+
+def _proposed(sentence: _Sentence, proposal: _Proposal, scope: Scope) -> Topic:
+    (first, end), read = sentence.reading.place_of(proposal.span), sentence.reading.worded
+    example, is_windowed = _example(
+        read, (read.tokens[first].start, read.tokens[end - 1].end), scope
+    )
+    whole, answer = (
+        _place(sentence, sentence.own.tokens),
+        sentence.own.tokens[slice(*proposal.span)],
+    )
     return Topic(
-        example,
-        piece,
-        sentence=(start, start + len(example.context)),
-        answer=(piece[0] + answer[0], piece[0] + answer[1]),
-        is_windowed=any("window" in what for what in counts),
+        *(example, read.text, whole[0], whole, _place(sentence, answer), is_windowed),
+        *(proposal.worth, proposal.is_key),
     )
+
+
+def _windows(sentence: _Sentence, scope: Scope) -> Iterator[Topic]:
+    """For a model that reads no answer."""
+    read, whole = sentence.reading.worded, _place(sentence, sentence.own.tokens)
+    has_words = any(token.word.isalnum() for token in read.tokens)
+    for first in range(0, len(read.tokens) * has_words, scope.max_words):
+        window = read.tokens[first : first + scope.max_words]
+        example, is_windowed = _example(read, (window[0].start, window[-1].end), scope)
+        yield Topic(example, read.text, whole[0] + first, whole, None, is_windowed)
+
+
+def _place(sentence: _Sentence, words: Sequence[Token]) -> Span:
+    return sentence.piece[0] + words[0].start, sentence.piece[0] + words[-1].end
+
+
+def _example(worded: Worded, answer: Span, scope: Scope) -> tuple[Example, bool]:
+    """Also whether the model reads only a window of it."""
+    counts: Counter[str] = Counter()
+    row = Row(0, Passage(worded.text), answer, "")
+    example = make_example(row, list(worded.tokens), [], scope.max_words, counts)
+    return example, any("window" in what for what in counts)

@@ -98,11 +98,20 @@ def _parse(splits: Sequence[_Split], pipeline: Path) -> list[list[Token]]:
                 ner=sys.intern(token.ent_type_ or "O"),
                 head=token.head.i - token.i,
                 opens_sentence=bool(token.is_sent_start),
+                dep=token.dep_ if split.sentence_starts else "",
+                lemma=_lemma(nlp, token) if split.sentence_starts else "",
             )
             for token, word, (start, end) in zip(doc, split.words, split.spans, strict=True)
         ]
         for doc, split in zip(nlp.pipe(docs), splits, strict=True)
     ]
+
+
+def _lemma(nlp: Any, token: Any) -> str:
+    if not token.tag_.startswith("VB") or "lemmatizer" not in nlp.component_names:
+        return ""
+    token.pos_ = "VERB"
+    return nlp.get_pipe("lemmatizer").lemmatize(token)[0].lower()
 
 
 def _parse_all(passages: list[Passage], pipeline: Path) -> Iterator[list[Token]]:
@@ -127,7 +136,7 @@ def _load(pipeline: Path) -> Any:
     import spacy
 
     try:
-        nlp = spacy.load(pipeline, exclude=["lemmatizer", "attribute_ruler", "senter"])
+        nlp = spacy.load(pipeline, exclude=["attribute_ruler", "senter"], disable=["lemmatizer"])
     except (OSError, ValueError) as error:
         raise UserError(f"The spaCy pipeline in {pipeline} does not load: {error}") from error
     if missing := [name for name in ("tagger", "parser", "ner") if name not in nlp.pipe_names]:

@@ -16,6 +16,8 @@ class Token(NamedTuple):
     ner: str
     head: int  # Offset to the syntactic head; 0 for a token that has none.
     opens_sentence: bool
+    dep: str = ""  # Its relation to its head. Only a user's prose has these two.
+    lemma: str = ""  # Of a verb.
 
 
 @dataclass(frozen=True)

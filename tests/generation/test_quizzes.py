@@ -24,7 +24,7 @@ NASTY = ["%50% a=b", "[html]<b>{x}</b>", "a -> b ~ #c: \\n", "[sound:a.mp3] * &a
 
 def wrong(generator, text, answer, count=4):
     (asked,) = generator.generate(text, answer, choices=count)
-    assert asked.choices[asked.correct_choice].lower() == answer.lower()
+    assert asked.choices[asked.correct_choice] == answer
     assert len(set(asked.choices)) == len(asked.choices)
     return set(asked.choices) - {asked.choices[asked.correct_choice]}
 

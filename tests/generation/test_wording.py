@@ -8,7 +8,8 @@ import pytest
 from qg_jax.data.capitals import learn_casing
 from qg_jax.data.store import Store
 from qg_jax.decoding.repeats import would_loop
-from qg_jax.generation import proposals, questions
+from qg_jax.generation import questions
+from qg_jax.generation.answers import phrases
 from qg_jax.generation.polish import Polisher
 from qg_jax.generation.questions import Candidate, Question
 from qg_jax.generation.requests import text_request
@@ -58,7 +59,7 @@ def test_capitals_are_learned_from_the_middle_of_sentences():
 def test_entities_come_before_numbers_and_noun_phrases():
     text = "Marie Curie's old notebooks were sold in Paris in 1995 [12]."
     tokens = parsed(text)
-    found = [text[tokens[a].start : tokens[b - 1].end] for a, b in proposals.propose(tokens)]
+    found = [text[tokens[a].start : tokens[b - 1].end] for a, b in phrases.propose(tokens)]
     assert found[:3] == ["Marie Curie", "Paris", "1995"] and "12" not in found
 
 
@@ -83,7 +84,7 @@ def test_the_choice_is_exact_and_puts_giveaways_last():
             asked = Question(f"Q{generator.randrange(25)}?", score, "a", 0, "")
             pool.append(Candidate(asked, 0, position, (0, 0), (position, generator.randrange(2))))
         ranked, count = questions.distinct(pool, 2), generator.randint(1, 12)
-        chosen = questions.spread(ranked, count)
+        chosen = questions.spread(ranked, count, 8)
         scores = [one.question.score for one in chosen]
         assert len({one.question.question for one in chosen}) == min(count, len(ranked))
         sound = [one for one in ranked if one.question.score]

@@ -1,10 +1,9 @@
-"""Proposes answers in a parsed sentence: entities, numbers and noun phrases, best first."""
+"""A parse's sentences, and their simple phrases: entities, numbers and base noun phrases."""
 
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from qg_jax.readers.documents.atoms import atoms_of
 from qg_jax.readers.row import Span
 from qg_jax.text.example import Token
 from qg_jax.text.placeholders import NO_ENTITY
@@ -12,6 +11,7 @@ from qg_jax.text.placeholders import NO_ENTITY
 _MOST_WORDS = 8
 # One letter a word: a determiner, a modifier, a number, a noun, a possessive, or anything else.
 _CLASSES = {"DT": "d", "PRP$": "d", "JJ": "m", "JJR": "m", "JJS": "m", "CD": "c", "POS": "p"}
+_NEVER_LAST = ("POS", "IN", "DT", "CC", "TO")
 _NOUN_PHRASE = re.compile("d?(?:[mcn]|(?<=n)p)*n")
 _VAGUE = re.compile(r"one|today|now|tomorrow|yesterday|(the )?(first|day|year|years)|daily|annual")
 
@@ -30,12 +30,10 @@ def is_statement(sentence: Sequence[Token]) -> bool:
 
 
 def propose(sentence: Sequence[Token]) -> list[Span]:
+    """Entities first, then numbers, then noun phrases. None overlaps another."""
     ranks: dict[Span, int] = {}
-    for rank, (first, end) in _candidates(sentence):
-        while first < end and (sentence[end - 1].pos == "POS" or not _is_word(sentence[end - 1])):
-            if sentence[end - 1].word == "%":
-                break
-            end -= 1
+    for rank, span in _candidates(sentence):
+        first, end = trimmed(sentence, span)
         is_citation = first > 0 and sentence[first - 1].word == "-lsb-"
         if 0 < end - first <= _MOST_WORDS and end - first < len(sentence) and not is_citation:
             ranks[first, end] = min(rank, ranks.get((first, end), rank))
@@ -46,11 +44,22 @@ def propose(sentence: Sequence[Token]) -> list[Span]:
     return chosen
 
 
-def phrases(sentence: Sequence[Token], text: str) -> list[Span]:
-    """Those of `propose` that hold no address or formula. `text` is what the offsets refer to."""
-    first = sentence[0].start
-    atoms = {first + start for start, _ in atoms_of(text[first : sentence[-1].end])}
-    return [x for x in propose(sentence) if atoms.isdisjoint(t.start for t in sentence[slice(*x)])]
+def trimmed(sentence: Sequence[Token], span: Span) -> Span:
+    """Without a possessive, a small word or punctuation at its end, or a mark at its start."""
+    first, end = span
+    while first < end and (sentence[end - 1].pos in _NEVER_LAST or not _is_word(sentence[end - 1])):
+        if sentence[end - 1].word == "%":
+            break
+        end -= 1
+    while first < end and not _is_word(sentence[first]) and sentence[first].word not in "$£€¥#~":
+        first += 1
+    return first, end
+
+
+def is_whole(text: str, words: Sequence[Token]) -> bool:
+    """Unlike either half of "can't"."""
+    before, after = text[max(words[0].start - 2, 0) : words[0].start], text[words[-1].end :][:3]
+    return not re.search(r"\w['’]?$", before) and not re.match(r"\w|['’](?!s\b)\w", after)
 
 
 def phrase_at(tokens: Sequence[Token], index: int) -> Span:

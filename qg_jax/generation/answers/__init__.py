@@ -1,0 +1,1 @@
+"""Chooses what is worth asking about in a parsed text."""

@@ -1,0 +1,109 @@
+"""How much a phrase matters to its document: whether that defines it, stresses it or repeats it.
+
+SQuAD cannot teach this, since its writers put a passage's topic into the question. The weights
+are in the log-odds of `worth`, and were set by trial on the marked terms of two textbooks.
+"""
+
+import functools
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from qg_jax.generation import english
+from qg_jax.generation.answers.candidates import Phrase, children_of
+from qg_jax.readers.documents.document import Document
+from qg_jax.text.example import Token
+
+_NAMING = (
+    r"(?:called|termed|dubbed|labell?ed|(?:known|referred to) (?:\w+ly )?as|the (?:term|word)|"
+    r"calls?(?: (?:this|it|them|these)(?: \w+)?)?|refers? to (?:this|it|them|these)(?: \w+)? as)"
+)
+_DEFINING = r"(?:refers? to|means|denotes|(?:is|are|can be) defined as|occurs when|consists? of)"
+CUE = re.compile(rf"(?i)\b(?:{_NAMING}|{_DEFINING}|is an? \w+(?: \w+)? (?:that|which|of))\b")
+_NAMED = re.compile(rf"(?i)\b{_NAMING} (?:an? |the )?[\"“‘']?$")
+_GLOSSED = re.compile(
+    r"[\"”’']?(?:\s?[—–]\s?|: |, | \()"
+    r"(?:an?|the|or|which (?:is|are|means)|that is|meaning|i\.e\.)\b"
+)
+_ABBREVIATED = re.compile(r"[\"”’']? \([A-Z]{2,6}s?\)")
+_IS_DEFINED = re.compile(rf"[\"”’']?(?: \([^()]*\))? {_DEFINING}\b")
+_IS_CLASSED = re.compile(
+    r"[\"”’']?(?: \([^()]*\))? (?:is (?:an?|the|when)|are(?! \w+(?:ed|ing)\b))\b"
+)
+# Nouns that stand for nothing in particular.
+_VAGUE = re.compile(
+    r"(?:example|thing|way|kind|type|sort|lot|case|part|one|other|people|person|time|number|fact|"
+    r"point|result|reason|question|answer|problem|idea|goal|difference|issue|step|chapter|section|"
+    r"figure|table|page|book|exercise|line|following|rest|term|word|name|version|option|approach|"
+    r"something|anything|everything|nothing|someone|anyone|everyone|today|year|day|sense|order)s?"
+)
+_POINTING = re.compile("this|that|these|those|such|another|other|each|every|any|some|no|many|most")
+_MOST_WORDS = 4
+_SAMPLE = 2_000_000
+KEY = 3.0  # From this weight on, a phrase counts as a key term.
+
+
+class KeyTerms:
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._bold = {normal_form(term) for term in document.terms}
+        headings = (document.text[slice(*span)] for span in document.asides)
+        self._headings = {
+            normal_form(x) for y in headings for x in re.split(r" and |[:,]", y[:200])
+        }
+
+    def weight(self, sentence: Sequence[Token], phrase: Phrase, text: str) -> float:
+        """`text` is what the tokens' offsets refer to."""
+        words, head = sentence[slice(*phrase.span)], sentence[phrase.head]
+        term = normal_form(text[words[0].start : words[-1].end])
+        before, after = text[sentence[0].start : words[0].start], text[words[-1].end :][:80]
+        is_pointing = words[0].pos == "PRP$" or _POINTING.fullmatch(words[0].word)
+        is_vague = _VAGUE.fullmatch(head.word) and not any(w.pos == "CD" for w in words[:-1])
+        if term in self._bold and not is_pointing:
+            return 5.0 + self._defined(sentence, phrase, before, after) / 2
+        if is_pointing or (is_vague and term not in self._headings and not _NAMED.search(before)):
+            return -2.5
+        if not 0 < len(term.split()) <= _MOST_WORDS or head.pos == "CD" or head.ner == "DATE":
+            return 0.0
+        uses, rarest = self._uses[term], max(english.ranks().get(x, 10**5) for x in term.split())
+        weight = self._defined(sentence, phrase, before, after)
+        is_plain = not head.pos.startswith("NNP") and not re.search(r"_| (of|and) ", term)
+        weight *= 1 if uses > 1 or (is_plain and _NAMED.search(before)) else 0.5
+        is_specific = rarest > 4000 or " " in term
+        weight += (0.6 if is_specific else 0.2) * min(math.log(max(uses, 1)), 2)
+        return weight + (1.0 if term in self._headings else 0)
+
+    def _defined(self, sentence: Sequence[Token], phrase: Phrase, before: str, after: str) -> float:
+        head, first = sentence[phrase.head], sentence[phrase.span[0]]
+        verbs = [token for token in sentence[: phrase.span[0]] if token.word == "called"]
+        # Not as in "Gates called the firm".
+        if _NAMED.search(before) and not (verbs and verbs[-1].pos == "VBD" and not verbs[-1].head):
+            return 4.0
+        is_subject = head.dep in ("nsubj", "nsubjpass")
+        is_general = first.word != "the" and head.ner != "PERSON"
+        if is_subject and _IS_DEFINED.match(after):
+            return 4.0
+        if is_subject and _IS_CLASSED.match(after):
+            verb = phrase.head + head.head
+            has_class = any(sentence[i].dep == "attr" for i in children_of(sentence, verb))
+            return has_class * (3.0 if is_general else 1.0)
+        if _ABBREVIATED.match(after) or before.endswith((", or ", "(or ")):
+            return 1.5
+        return 2.0 * bool(_GLOSSED.match(after) and head.ner != "PERSON")
+
+    @functools.cached_property
+    def _uses(self) -> Counter[str]:
+        words = _stems(self._document.text[:_SAMPLE])
+        sizes = range(1, _MOST_WORDS + 1)
+        return Counter(" ".join(words[i : i + n]) for n in sizes for i in range(len(words) - n + 1))
+
+
+def normal_form(term: str) -> str:
+    """Equal for "A Page Table" and "page tables"."""
+    words = _stems(term)
+    return " ".join(words[1:] if words[:1] in (["a"], ["an"], ["the"]) else words)
+
+
+def _stems(text: str) -> list[str]:
+    return re.findall(r"\w+", re.sub(r"(?<=\w\w[^\Wsiu])s\b", "", text.casefold()))

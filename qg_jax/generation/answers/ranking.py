@@ -1,0 +1,32 @@
+"""Ranks the possible answers in one sentence."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from qg_jax.generation.answers import worth
+from qg_jax.generation.answers.candidates import candidates
+from qg_jax.generation.answers.key_terms import KeyTerms
+from qg_jax.generation.answers.referents import Worded
+from qg_jax.readers.row import Span
+
+
+class Ranked(NamedTuple):
+    worth: float  # As log-odds, with the next included.
+    weight: float  # As a key term.
+    span: Span  # Of the sentence's tokens.
+
+
+def ranked(
+    sentence: Worded, terms: KeyTerms, is_allowed: Callable[[Span], bool] = lambda _: True
+) -> list[Ranked]:
+    """Best first, and none that overlaps a better one. `is_allowed` gets a span of characters."""
+    (tokens, text), found = sentence, []
+    for phrase in candidates(tokens, text):
+        if is_allowed((tokens[phrase.span[0]].start, tokens[phrase.span[1] - 1].end)):
+            weight = terms.weight(tokens, phrase, text)
+            found.append(Ranked(worth.log_odds(tokens, phrase) + weight, weight, phrase.span))
+    kept: list[Ranked] = []
+    for one in sorted(found, reverse=True):
+        if not any(one.span[0] < x.span[1] and x.span[0] < one.span[1] for x in kept):
+            kept.append(one)
+    return kept
