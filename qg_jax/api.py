@@ -31,7 +31,7 @@ class QuestionGenerator:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> "QuestionGenerator":
-        """Opens a model folder or a workdir, of either family. Without one, the bundled model."""
+        """Opens a model folder or a workdir, of any family. Without one, the bundled model."""
         _refuse_fork()
         return cls(Pipeline(load_model(BUNDLED if path is None else Path(path).expanduser())))
 
@@ -45,6 +45,8 @@ class QuestionGenerator:
         num_questions: int | None = None,
         n_best: int = 1,
         choices: int | None = None,
+        verify: bool = False,
+        min_score: float = 0,
     ) -> list[Question]: ...
 
     @overload
@@ -57,6 +59,8 @@ class QuestionGenerator:
         num_questions: int | None = None,
         n_best: int = 1,
         choices: int | None = None,
+        verify: bool = False,
+        min_score: float = 0,
     ) -> list[list[Question]]: ...
 
     def generate(
@@ -68,17 +72,20 @@ class QuestionGenerator:
         num_questions: int | None = None,
         n_best: int = 1,
         choices: int | None = None,
+        verify: bool = False,
+        min_score: float = 0,
     ) -> list[Question] | list[list[Question]]:
         """The questions for one text, or a list of them for each of many texts.
 
         `answer` is text to find, and a number counts as text; `answer_start` is a character
         offset. With neither, answers are proposed. For many texts, give one of each per text.
-        `choices` gives each question so many options, of which its answer is one.
+        `choices` gives each question so many options, of which its answer is one. `verify` has a
+        reader answer each question, and `min_score` drops the weak ones.
         Raises UserError, before any work, if a text is empty or lacks its answer. Warnings, such
         as why there are fewer questions than asked for, go to the `qg_jax` logger.
         """
         _refuse_fork()
-        wanted = Options(num_questions, n_best, choices)
+        wanted = Options(num_questions, n_best, choices, bool(verify), min_score)
         wanted.check()
         if isinstance(text, str):
             requests = [_request("the text", text, answer, answer_start)]

@@ -43,6 +43,12 @@ class ContextReader(Protocol):
         """Arrays for a batch whose axes are padded to `source` and `answer`."""
 
 
+class InPlace(NamedTuple):
+    """A part of a decoder's state that search leaves as it is, when it reorders the slots."""
+
+    value: Any
+
+
 class Readout(NamedTuple):
     """What a decoder step gives the head. Only a pointer needs more than the features."""
 
@@ -93,7 +99,8 @@ class Head(Protocol):
 
 
 class Seq2Seq(Protocol):
-    """A model family. Memory is constant; every leaf of a state starts with (batch, slot)."""
+    """A model family. Memory is constant; every leaf of a state starts with (batch, slot),
+    except within an `InPlace`."""
 
     head: Head
 

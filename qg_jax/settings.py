@@ -54,6 +54,8 @@ class Settings:
             )
         if self.data.general_words and self.model.lexicon.subwords:
             raise UserError("data.general_words does not go with model.subwords, which spells all.")
+        if self.scst.agreement_weight and not self.model.reads_answer:
+            raise UserError("scst.agreement_weight needs a model that reads an answer.")
         for name in STAGES:
             if getattr(self, name).decay_share and getattr(self, name).max_steps >= NO_STEP_LIMIT:
                 raise UserError(f"{name}.decay_share is a share of {name}.max_steps, so set that.")

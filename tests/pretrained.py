@@ -1,13 +1,17 @@
-"""A tiny BERT and ELMo with random weights, in files like the published ones."""
+"""A tiny BERT, ELMo and T5 with random weights, in files like the published ones."""
 
+import functools
 import json
 import string
+import tempfile
+from pathlib import Path
 
 import h5py
 import numpy as np
 from safetensors.numpy import save_file
 
 WIDTH, INNER, LAYERS, POSITIONS = 8, 12, 3, 40
+_held = []
 
 
 def write_bert(folder):
@@ -77,3 +81,59 @@ def write_elmo(folder, width=4, units=6, filters=((1, 3), (3, 5)), embed=2):
         "model.elmo_options": str(folder / "options.json"),
         "model.elmo_weights": str(folder / "weights.hdf5"),
     }
+
+
+def write_t5(folder, is_flan=True):
+    """Its tokenizer has letters, a few words, and the <hl> of a question generator."""
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+    pieces = [*string.ascii_letters, *string.digits, *"▁.,?:*'-"]
+    pieces += [f"▁{word}" for word in ("the", "rare", "name", "Answer", "Generate", "question")]
+    scored = [(piece, -1.0) for piece in ("<pad>", "</s>", "<unk>", *pieces)]
+    tokenizer = Tokenizer(models.Unigram(scored, unk_id=2))
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+    )
+    tokenizer.decoder = decoders.Metaspace()
+    tokenizer.add_special_tokens(["<pad>", "</s>", "<unk>", "<hl>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    size, inner = len(scored) + 1, 2 * 5
+    config = {"model_type": "t5", "vocab_size": size, "d_model": WIDTH, "d_ff": INNER, "d_kv": 5}
+    config |= {
+        "num_heads": 2,
+        "num_layers": 1,
+        "num_decoder_layers": 2,
+        "decoder_start_token_id": 0,
+    }
+    config |= {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False} if is_flan else {}
+    (folder / "config.json").write_text(json.dumps(config))
+    shapes = dict.fromkeys(["shared", "lm_head"][: 1 + is_flan], (size, WIDTH))
+    attention = dict.fromkeys("qkv", (inner, WIDTH)) | {"o": (WIDTH, inner)}
+    feed = dict.fromkeys(("wi_0", "wi_1") if is_flan else ("wi",), (INNER, WIDTH))
+    parts = {"SelfAttention": attention, "EncDecAttention": attention}
+    parts["DenseReluDense"] = feed | {"wo": (WIDTH, INNER)}
+    for side, layers in (("encoder", 1), ("decoder", 2)):
+        shapes[f"{side}.final_layer_norm"] = (WIDTH,)
+        shapes[f"{side}.block.0.layer.0.SelfAttention.relative_attention_bias"] = 32, 2
+        own = [name for name in parts if side == "decoder" or name != "EncDecAttention"]
+        for n in range(layers):
+            for i, name in enumerate(own):
+                shapes[f"{side}.block.{n}.layer.{i}.layer_norm"] = (WIDTH,)
+                shapes |= {
+                    f"{side}.block.{n}.layer.{i}.{name}.{x}": y for x, y in parts[name].items()
+                }
+    random = np.random.default_rng(0)
+    tensors = {
+        f"{name}.weight": random.normal(name.endswith("norm"), 0.4, shape).astype(np.float32)
+        for name, shape in shapes.items()
+    }
+    tensors["lm_head.weight" if is_flan else "shared.weight"][1] *= 2  # So that questions end.
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+@functools.cache
+def t5_folder(is_flan=True):
+    """One for the whole process, for settings that are made before any fixture is."""
+    _held.append(folder := tempfile.TemporaryDirectory())
+    return write_t5(Path(folder.name), is_flan)

@@ -12,6 +12,7 @@ from qg_jax.data.store import Store
 from qg_jax.data.vectors import WordVectors
 from qg_jax.decoding.settings import DecodeSettings
 from qg_jax.models.architecture import Architecture
+from qg_jax.models.contextual.loading import own_lexicon
 from qg_jax.models.graph2seq.codec import Graph2SeqCodec
 from qg_jax.models.graph2seq.settings import Graph2SeqSettings
 from qg_jax.models.transformer.settings import TransformerSettings
@@ -103,7 +104,8 @@ def vectors(size=VOCABULARY.size, embed=EMBED):
 @functools.cache
 def weights(settings=SETTINGS.model):
     """(architecture, params, frozen). Large random weights and biases, so that every term shows."""
-    architecture = Architecture(settings, vocabulary_of(settings), EMBED)
+    vocabulary, *_ = own_lexicon(settings, None) or [vocabulary_of(settings)]
+    architecture = Architecture(settings, vocabulary, EMBED)
     random = np.random.default_rng(2)
     params = {
         name: random.normal(scale=0.4, size=shape.shape).astype(np.float32)

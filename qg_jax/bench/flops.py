@@ -29,6 +29,7 @@ class Flops(NamedTuple):
     output_layer: float  # For one token.
     frozen_encoder: float = 0  # Pretrained layers that take no gradient.
     trains_output: bool = False
+    products: int = 3  # That a weight costs in training. Under a small adapter it costs two.
 
 
 class FlopCounter:
@@ -54,19 +55,21 @@ class FlopCounter:
         """`room` is the ContextReader's, and `time` is how many tokens a step looks back on."""
         network = self._network @ _quadratic(room or source, answer)
         is_tuned = self._architecture.settings.contextual == "tuned"
+        is_adapter = self._architecture.settings.is_adapter
         return Flops(
             encoder=(self._encoder - self._network) @ _quadratic(source, answer)
             + is_tuned * network,
             decoder_step=self._step @ _linear(source, time),
             output_layer=self._output,
             frozen_encoder=(not is_tuned) * network,
-            trains_output=bool(self._architecture.vocabulary.outputs),
+            trains_output=bool(self._architecture.vocabulary.outputs) and not is_adapter,
+            products=3 - is_adapter,
         )
 
     def _trace_encoder(self, source: int, answer: int) -> tuple[int, int]:
         batch = self._batch(source, answer)
         whole = count_products(self._trace(lambda model: model.encode(batch, None)))
-        if not self._architecture.network:
+        if self._architecture.settings.contextual == "none":
             return whole, 0
         return whole, count_products(self._trace(lambda model: model.contextual(batch)))
 
@@ -115,8 +118,10 @@ def needed_flops(kind: str, forward: Flops, tokens: int, samples: int) -> float:
     A trained weight costs three products, and a frozen output layer two.
     """
     searched = forward.decoder_step + forward.output_layer
-    trained = 3 * forward.decoder_step + (2 + forward.trains_output) * forward.output_layer
-    encoder = (3 if kind in STAGES else 1) * forward.encoder + forward.frozen_encoder
+    trained = (
+        forward.products * forward.decoder_step + (2 + forward.trains_output) * forward.output_layer
+    )
+    encoder = (forward.products if kind in STAGES else 1) * forward.encoder + forward.frozen_encoder
     each = {"xent": trained, "scst": (1 + samples) * trained + searched}.get(kind, searched)
     return encoder + tokens * each
 

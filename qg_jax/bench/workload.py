@@ -21,7 +21,7 @@ from qg_jax.data.buckets import Bucket
 from qg_jax.data.grouping import Group, Grouping, one_of_each_shape
 from qg_jax.data.lexicon import choose_vocabulary
 from qg_jax.data.order import TrainingOrder
-from qg_jax.data.prepare import Corpus, find_sources, prepare_corpus
+from qg_jax.data.prepare import Corpus, find_sources, prepare_corpus, prepare_stores
 from qg_jax.data.synthetic import synthetic_store
 from qg_jax.data.vectors import WordVectors
 from qg_jax.decoding.search import Hypotheses, Limits, limits_for
@@ -29,6 +29,7 @@ from qg_jax.evaluation.predict import decoding_buckets, search_size
 from qg_jax.evaluation.predictor import Predictor
 from qg_jax.interfaces import Batch
 from qg_jax.models.architecture import Architecture
+from qg_jax.models.contextual.loading import own_lexicon
 from qg_jax.objectives.likelihood import forcing_rate
 from qg_jax.objectives.settings import STAGES
 from qg_jax.runtime import compiler, devices, tuning
@@ -67,10 +68,15 @@ class Work(NamedTuple):
 
 
 def load_corpus(settings: Settings, synthetic: bool) -> Corpus:
+    own = own_lexicon(settings.model, None)
     if not synthetic:
         sources = find_sources(settings.data, needs_answer=settings.model.reads_answer)
+        if own:
+            return Corpus(prepare_stores(settings.data, sources), *own)
         return prepare_corpus(settings.data, sources, settings.model.lexicon)
     store = synthetic_store(settings.data, settings.seed)
+    if own:
+        return Corpus({"train": store}, *own)
     vocabulary = choose_vocabulary(store, settings.data.vocab_size, settings.model.lexicon)
     table = np.random.default_rng(0).standard_normal(
         (vocabulary.size, _SYNTHETIC_EMBED), np.float32

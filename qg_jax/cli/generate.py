@@ -42,7 +42,9 @@ def add_flags(parser: ArgumentParser) -> None:
         help="input fields to copy to the output, with commas between; context is the passage",
     )
     parser.add_argument(
-        "--model", type=path, help="a model folder, a workdir, or bundled, which is the default"
+        "--model",
+        type=path,
+        help="a model folder, a workdir, a T5's name on the hub, or bundled, which is the default",
     )
     parser.add_argument("--answer", help="what to ask about; without it, answers are proposed")
     parser.add_argument("--answer_start", metavar="N", help="the answer's character offset")
@@ -58,6 +60,16 @@ def add_flags(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--choices", type=count, metavar="N", help="make it multiple choice, with N options each"
+    )
+    parser.add_argument(
+        "--verify", action="store_true", help="have a reader answer each question, and rank by that"
+    )
+    parser.add_argument(
+        "--min_score",
+        type=float,
+        default=0,
+        metavar="X",
+        help="drop questions whose score, or with --verify whose agreement, is under X",
     )
     parser.add_argument(
         "--format",
@@ -82,5 +94,7 @@ def run(flags: Namespace, overrides: Overrides) -> Any:
     answer = {"answer": flags.answer, "answer_start": flags.answer_start}
     carry = ["context" if name.lower() in ("context", "passage") else name for name in flags.carry]
     given = Input(flags.input or [], flags.text, Selection(reading, [*filter(None, carry)], answer))
-    wanted = Options(flags.num_questions, flags.n_best, flags.choices)
+    wanted = Options(
+        flags.num_questions, flags.n_best, flags.choices, flags.verify, flags.min_score
+    )
     generate(given, flags.model, wanted, flags.format, flags.output)

@@ -45,6 +45,7 @@ class Batcher:
         self._word_ids = np.array(vocabulary.word_ids(store.words), np.int32)
         self._pos_ids = np.array(tag_ids(vocabulary.pos_tags, store.pos_tags), np.int32)
         self._ner_ids = np.array(tag_ids(vocabulary.ner_tags, store.ner_tags), np.int32)
+        self.question_lengths = store.lengths[:, 2]  # Before any is cut.
         self.lengths = store.lengths.copy()  # Of source, answer and target.
         self.lengths[:, 2] = np.minimum(self.lengths[:, 2] + 1, max_target)
         self.lengths[:, 1] *= self._reads_answer
@@ -80,11 +81,7 @@ class Batcher:
     def batches(self, buckets: Sequence[Bucket], shape: Shape, places: range) -> Batch:
         """One batch after another, in one shape. Many take little longer than one."""
         arrays = self.store.arrays
-        place = np.arange(places.start, places.stop, dtype=np.int32)
-        rows = np.concatenate([bucket.rows[place % len(bucket.rows)] for bucket in buckets])
-        weight: Any = np.concatenate(
-            [place < len(bucket.rows) for bucket in buckets], dtype=np.float32
-        )
+        rows, place, weight = self.rows_at(buckets, places)
         lengths, spans = self.lengths[rows], arrays.answers[rows]
         real, real_answer, real_target = (
             np.arange(width, dtype=np.int32) < lengths[:, axis, None]
@@ -112,7 +109,7 @@ class Batcher:
         if self._releases_pages:
             release_pages(*arrays)
         fields: dict[str, Any] = {  # PAD is 0.
-            "place": np.tile(place, len(buckets)),
+            "place": place,
             "source": source,
             "capitals": (capitals & real).astype(np.int32),
             "pos": self._pos_ids.take(pos) * real,
@@ -121,6 +118,13 @@ class Batcher:
             "target": target * real_target,
         }
         return Batch(weight, graph=graph, contextual=contextual, answer_distance=distance, **fields)
+
+    def rows_at(self, buckets: Sequence[Bucket], places: range) -> tuple[np.ndarray, Any, Any]:
+        """The store's rows for one batch after another, and their places and weights."""
+        place = np.arange(places.start, places.stop, dtype=np.int32)
+        rows = np.concatenate([bucket.rows[place % len(bucket.rows)] for bucket in buckets])
+        weight = np.concatenate([place < len(bucket.rows) for bucket in buckets], dtype=np.float32)
+        return rows, np.tile(place, len(buckets)), weight
 
     def graphs(self, starts: np.ndarray, real: np.ndarray) -> jraph.GraphsTuple | None:
         """For a model that reads a graph. Each row's words begin at its start in the store."""
@@ -131,6 +135,10 @@ class Batcher:
         store = self.store
         units = self.vocabulary.spell(without_end(tokens), store.source(row), store.entities(row))
         return subwords.join(units) if self.vocabulary.subwords else units
+
+    def text(self, row: int, tokens: Iterable[int]) -> str | None:
+        """The same as ordinary text, from a model that writes capitals and spaces itself."""
+        return None
 
     def _source_ids(self, rows: np.ndarray, words: np.ndarray, real: np.ndarray) -> np.ndarray:
         """A word's placeholder, or else its own id, or else the copy id of its first use."""

@@ -1,5 +1,8 @@
 """Learns from a store which words are written with capitals."""
 
+import itertools
+from collections.abc import Mapping
+
 import numpy as np
 
 from qg_jax.data.store import Store
@@ -43,3 +46,19 @@ def learn_casing(store: Store) -> dict[str, str]:
                 first = place - a.source_offsets[row]
                 casing[" ".join(key)] = " ".join(store.written(row)[first : first + length])
     return casing
+
+
+def cased_question(store: Store, row: int, casing: Mapping[str, str]) -> list[str]:
+    """A store's questions are in lower case. A word gets the capitals that its source gives it."""
+    source, words = store.example(row).source, store.question(row)
+    spellings: dict[str, str] = {}
+    for token, written in zip(source, store.written(row), strict=True):
+        opens = token.opens_sentence or token is source[0]
+        is_own = token.pos.startswith("NNP") or not opens or written[1:] != token.word[1:]
+        if is_own and written.lower() == token.word and spellings.get(token.word) != token.word:
+            spellings[token.word] = written
+    cased = [spellings.get(word) or casing.get(word, word) for word in words]
+    for i, pair in enumerate(map(" ".join, itertools.pairwise(words))):
+        if pair in casing:
+            cased[i : i + 2] = casing[pair].split(" ")
+    return [word[:1].upper() + word[1:] for word in cased[:1]] + cased[1:]

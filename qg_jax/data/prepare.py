@@ -40,11 +40,14 @@ def prepare(
 ) -> dict[str, Any]:
     """The `prepare` command."""
     sources = find_sources(data, needs_answer=needs_answer)
-    corpus = prepare_corpus(data, sources, lexicon)
+    corpus = None if lexicon.is_pretrained else prepare_corpus(data, sources, lexicon)
+    stores = corpus.stores if corpus else prepare_stores(data, sources)
     summary: dict[str, Any] = {
         part: describe(store) | {"folder": str(_store_folder(data, part, sources[part]))}
-        for part, store in corpus.stores.items()
+        for part, store in stores.items()
     }
+    if corpus is None:
+        return summary
     pretrained = int(corpus.vectors.pretrained.sum())
     return summary | {
         "vocabulary": {"words": len(corpus.vocabulary.words), "with_vector": pretrained}
@@ -103,8 +106,11 @@ def prepare_corpus(
 
 
 def prepare_store(data: DataSettings, part: str, needs_answer: bool = True) -> Store:
-    sources = find_sources(data, (part,), needs_answer)
-    return _stores(data, sources, _read_unprepared(data, sources))[part]
+    return prepare_stores(data, find_sources(data, (part,), needs_answer))[part]
+
+
+def prepare_stores(data: DataSettings, sources: Mapping[str, Source]) -> dict[str, Store]:
+    return _stores(data, sources, _read_unprepared(data, sources))
 
 
 def _read_unprepared(

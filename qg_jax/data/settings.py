@@ -36,3 +36,4 @@ class LexiconSettings(NamedTuple):
     plain_words: int = 0
     subwords: int = 0
     output_choice: str = "asked"
+    is_pretrained: bool = False  # The model brings its own, so none is chosen from the data.

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Key
 
 from qg_jax.decoding import search
-from qg_jax.interfaces import Batch, Choices
+from qg_jax.interfaces import Batch, Choices, InPlace
 from qg_jax.text.vocab import END, PAD, START
 
 # (state, last tokens, active slots, count, uniform or None) -> (choices, state). The state is
@@ -133,7 +133,9 @@ def beam(
         hopeful = log_prob[:, :1] / (t + 1) ** power > ended_means[:, -1:]
         return _Beams(
             t=t + 1,
-            state=jax.tree.map(lambda x: pick(x, parents), state),
+            state=jax.tree.map(
+                lambda x: x if _stays(x) else pick(x, parents), state, is_leaf=_stays
+            ),
             last=words,
             tokens=_written(pick(loop.tokens, parents), t, words),
             log_prob=jnp.where(hopeful, log_prob, -jnp.inf),
@@ -158,6 +160,10 @@ def beam(
     done = lax.while_loop(lambda loop: (loop.log_prob > -jnp.inf).any(), advance, first)
     log_prob = done.ended_means * jnp.maximum((done.ended != PAD).sum(axis=-1), 1) ** power
     return Hypotheses(done.ended, log_prob, done.steps, done.active_steps)
+
+
+def _stays(part: Any) -> bool:
+    return isinstance(part, InPlace)
 
 
 def _written(tokens: Array, t: Array, new: Any) -> Array:

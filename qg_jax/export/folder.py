@@ -10,12 +10,16 @@ from safetensors.numpy import load_file, save
 
 from qg_jax.data.vectors import WordVectors
 from qg_jax.errors import UserError
+from qg_jax.export.foreign import foreign_settings
 from qg_jax.export.quantise import quantised, restored
 from qg_jax.interfaces import Weights
+from qg_jax.models import registry
 from qg_jax.models.architecture import Architecture
 from qg_jax.models.contextual.embedding import PRETRAINED
+from qg_jax.models.contextual.loading import load_network, own_lexicon
 from qg_jax.models.contextual.network import Network
 from qg_jax.runtime.files import read_json, read_versioned, staged, write_json
+from qg_jax.runtime.provenance import weights_digest
 from qg_jax.settings import Settings, from_dict, to_dict
 from qg_jax.text.vocab import Vocabulary
 
@@ -34,15 +38,21 @@ class SavedModel(NamedTuple):
 
 def save_model(folder: Path, model: SavedModel, is_packed: bool = False) -> None:
     architecture, vectors = model.architecture, model.vectors
-    tensors = architecture.pretrained | model.params
-    tensors |= {_TABLE: vectors.table, _PRETRAINED: vectors.pretrained}
+    settings, network = model.settings.model, architecture.network
+    is_adapter = is_packed and settings.is_adapter  # It names its network, and does not hold it.
+    tensors = ({} if is_adapter else architecture.pretrained) | model.params
+    if not settings.lexicon.is_pretrained:
+        tensors |= {_TABLE: vectors.table, _PRETRAINED: vectors.pretrained}
     with staged(folder) as scratch:
         config = {"format_version": FORMAT_VERSION, **to_dict(model.settings)}
         write_json(scratch / "config.json", config)
-        write_json(scratch / "vocab.json", dataclasses.asdict(architecture.vocabulary))
-        write_json(scratch / "casing.json", model.casing or {})
-        if architecture.network:
-            write_json(scratch / "contextual.json", architecture.network.description)
+        if not settings.lexicon.is_pretrained:
+            write_json(scratch / "vocab.json", dataclasses.asdict(architecture.vocabulary))
+            write_json(scratch / "casing.json", model.casing or {})
+        if network and is_adapter:
+            write_json(scratch / "base.json", {"weights_sha256": weights_digest(network.weights)})
+        elif network:
+            write_json(scratch / "contextual.json", network.description)
         arrays = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
         (scratch / "model.safetensors").write_bytes(
             save(quantised(arrays) if is_packed else arrays)
@@ -50,6 +60,8 @@ def save_model(folder: Path, model: SavedModel, is_packed: bool = False) -> None
 
 
 def load_settings(path: Path) -> Settings:
+    if foreign := foreign_settings(path):
+        return foreign
     config = read_versioned(model_folder(path) / "config.json", FORMAT_VERSION)
     try:
         return from_dict(config)
@@ -59,15 +71,20 @@ def load_settings(path: Path) -> Settings:
 
 def load_model(path: Path) -> SavedModel:
     """Opens a model folder, or the one in a workdir. Weights that do not fit are refused."""
+    if foreign := foreign_settings(path):
+        return _as_published(foreign)
     folder, settings = model_folder(path), load_settings(path)
+    base = _base(folder, settings) if (folder / "base.json").is_file() else None
     try:
         casing = (
             dict(read_json(folder / "casing.json")) if (folder / "casing.json").exists() else None
         )
-        vocabulary = Vocabulary.from_lists(read_json(folder / "vocab.json"))
         params = restored(load_file(folder / "model.safetensors"))
-        vectors = WordVectors(params.pop(_TABLE), params.pop(_PRETRAINED))
-        network = _network(folder, params) if settings.model.has_network else None
+        network = base or (_network(folder, params) if settings.model.has_network else None)
+        vocabulary, vectors = own_lexicon(settings.model, network) or (
+            Vocabulary.from_lists(read_json(folder / "vocab.json")),
+            WordVectors(params.pop(_TABLE), params.pop(_PRETRAINED)),
+        )
         width = vectors.table.shape[1]
         architecture = Architecture(settings.model, vocabulary, width, network=network)
     except (UserError, SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
@@ -79,7 +96,7 @@ def load_model(path: Path) -> SavedModel:
             f"{folder}: vocab.json gives {vocabulary.size} ids, the weights {len(vectors.table)}."
         )
     for name in architecture.pretrained.keys() - architecture.param_shapes.keys():
-        del params[name]
+        params.pop(name, None)
     architecture.check({name: array.shape for name, array in params.items()}, folder)
     return SavedModel(settings, architecture, params, vectors, casing)
 
@@ -97,6 +114,26 @@ def model_folder(path: Path) -> Path:
     if path == _BUNDLED_NAME:
         return model_folder(BUNDLED)
     raise UserError(f"{path} is neither a model folder nor a workdir that holds one.")
+
+
+def _as_published(settings: Settings) -> SavedModel:
+    network = load_network(settings.model)
+    vocabulary, vectors = registry.checkpoint_of(settings.model).lexicon(network)
+    architecture = Architecture(settings.model, vocabulary, vectors.table.shape[1], network=network)
+    return SavedModel(settings, architecture, architecture.pretrained, vectors)
+
+
+def _base(folder: Path, settings: Settings) -> Network | None:
+    """The network that an adapter was trained on, from where its config says."""
+    network = load_network(settings.model)
+    if network and read_json(folder / "base.json") != {
+        "weights_sha256": weights_digest(network.weights)
+    }:
+        raise UserError(
+            f"{folder} is an adapter, and the pretrained model that its config.json names has "
+            "other weights than it was trained on."
+        )
+    return network
 
 
 def _network(folder: Path, tensors: Weights) -> Network:

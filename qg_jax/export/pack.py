@@ -16,6 +16,8 @@ def pack(path: Path, output: Path, words: int | None, copy_names: bool) -> dict[
     if output.exists():
         raise UserError(f"{output} exists. Give --output a new folder.")
     model = load_model(path)
+    if words and model.settings.model.lexicon.is_pretrained:
+        raise UserError("--words is not for this model, whose pieces came with its pretraining.")
     packed = copying_names(model) if copy_names else model
     packed = pruned(packed, words) if words else packed
     save_model(output, packed, is_packed=True)

@@ -80,7 +80,7 @@ def _layout(format_: str | None, output: Path | None, wanted: Options) -> format
     if format_ == "anki" and not output and sys.stdout.isatty():
         raise UserError("An Anki deck is not text. Give --output=NAME.apkg.")
     name = output.stem if output and is_file else "Questions"
-    return formats.Layout(format_ or "jsonl", name, wanted.choices or 0, is_file=is_file)
+    return formats.Layout(format_ or "jsonl", name, wanted.choices or 0, wanted.verify, is_file)
 
 
 class _Reader:

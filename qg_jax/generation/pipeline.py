@@ -14,11 +14,14 @@ from qg_jax.generation import questions, topics
 from qg_jax.generation.choices import Chooser, Meanings
 from qg_jax.generation.journal import Journal
 from qg_jax.generation.options import Options
-from qg_jax.generation.polish import Polisher
+from qg_jax.generation.polish import Polisher, finished
 from qg_jax.generation.questions import Candidate, Outcome, Question
 from qg_jax.generation.requests import Request
-from qg_jax.generation.searching import Searcher, Task
+from qg_jax.generation.searching import Beam, Searcher, Task
 from qg_jax.generation.topics import Found, Scope, Topic
+from qg_jax.generation.verify import verified
+from qg_jax.models.contextual.reader import Reader
+from qg_jax.objectives.settings import READER
 from qg_jax.readers.row import Span
 from qg_jax.runtime import assets
 from qg_jax.runtime.provenance import weights_digest
@@ -86,19 +89,26 @@ class Pipeline:
         return self._answer_chunk(requests, _Job(wanted, None, progress))
 
     @functools.cached_property
+    def _reader(self) -> Reader:
+        return Reader(READER, "verify")
+
+    @functools.cached_property
     def _meanings(self) -> Meanings:
         return Meanings()
 
     def _answer_chunk(self, requests: Sequence[Request], job: _Job) -> list[Outcome]:
         """A text that gets too few questions is tried again, with more of its answers."""
         wanted, outcomes = job.wanted, {}
-        if wanted.choices and not self.reads_answer:
-            raise UserError("choices needs a model that asks about answers, and this reads none.")
+        if (wanted.choices or wanted.verify) and not self.reads_answer:
+            name = "choices" if wanted.choices else "verify"
+            raise UserError(f"{name} needs a model that asks about answers, and this reads none.")
         count, words = wanted.num_questions, self._settings.data.max_source_words
         scope = Scope(self.reads_answer, words, count and 3 * count, bool(wanted.choices))
         pending = dict(enumerate(requests))
         while pending:
             found, candidates = self._attempt(pending, scope, job)
+            if wanted.verify:
+                candidates = verified(self._reader, pending, candidates, wanted, job.progress)
             for i, (its, parses) in found.items():
                 outcome = self._choose(pending[i], its, candidates[i], wanted)
                 sound = sum(one.question.score > 0 for one in outcome.chosen)
@@ -137,7 +147,7 @@ class Pipeline:
             for n, (place, beams) in enumerate(self._searcher.search(groups(bar), job.journal), 1):
                 i, topic = owners[place]
                 for beam in beams:
-                    candidates[i] += self._candidates(requests[i], topic, *beam)
+                    candidates[i] += self._candidates(requests[i], topic, beam)
                 bar.update()
                 job.progress("asking", n, len(owners))
         return found, candidates
@@ -165,11 +175,9 @@ class Pipeline:
         """Some beams give the answer away, and some differ only in their punctuation."""
         return max(self._settings.decode.beam_size, 2 * each)
 
-    def _candidates(
-        self, request: Request, topic: Topic, words: list[str], likelihood: float
-    ) -> list[Candidate]:
-        document = request.document
-        text = self._polish(words, topic.example.source, topic.text)
+    def _candidates(self, request: Request, topic: Topic, beam: Beam) -> list[Candidate]:
+        document, (words, likelihood, text) = request.document, beam
+        text = finished(text) if text else self._polish(words, topic.example.source, topic.text)
         if not any(map(str.isalnum, text)):
             return []
         score, answer, start = max(round(math.exp(likelihood), 4), 1e-4), None, None
@@ -192,11 +200,12 @@ class Pipeline:
     ) -> Outcome:
         count, each, notes = wanted.num_questions, wanted.each(request), list(request.notes)
         ranked, its_topics = questions.distinct(candidates, each), found.topics
-        chosen = (
-            questions.spread(ranked, count, len(request.document.text))
-            if count
-            else questions.one_answer_a_sentence(ranked)
-        )
+        chosen = _pick(request, ranked, count)
+        weak = sum(one.strength < wanted.min_score for one in chosen)
+        if weak:
+            ranked = [one for one in ranked if one.strength >= wanted.min_score]
+            chosen = _pick(request, ranked, count)
+            notes.append(f"{weak} of its questions are under min_score, and are dropped")
         if any(topic.is_windowed for topic in its_topics):
             most = self._settings.data.max_source_words
             notes.append(f"a sentence has more than {most} words, so the model read a window of it")
@@ -210,8 +219,8 @@ class Pipeline:
         expected = count or each * len({one.topic for one in chosen})
         if not its_topics:
             notes.append(f"no questions, since no {things} were found to ask about")
-        elif len(chosen) < max(expected, 1):
-            cause = "search found no more that differ"
+        elif len(chosen) < max(expected, 1) and (count or not weak):
+            cause = "no more reach min_score" if weak else "search found no more that differ"
             if count and not request.answer and len(its_topics) * each < count:
                 cause = f"it has only {len(its_topics)} {things} to ask about, and n_best is {each}"
             notes.append(f"only {len(chosen)} of {max(expected, each)} questions, since {cause}")
@@ -239,6 +248,12 @@ class Pipeline:
         """For one long text, whose row would otherwise show no progress."""
         is_hidden = not self._shows_progress
         return tqdm(items, total=total, desc=label, delay=15, leave=False, disable=is_hidden)
+
+
+def _pick(request: Request, ranked: list[Candidate], count: int | None) -> list[Candidate]:
+    if count:
+        return questions.spread(ranked, count, len(request.document.text))
+    return questions.one_answer_a_sentence(ranked)
 
 
 def _chunks(requests: Iterable[Request]) -> Iterator[list[Request]]:

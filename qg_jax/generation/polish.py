@@ -5,12 +5,10 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from qg_jax.text import treebank
+from qg_jax.text import prose, treebank
 from qg_jax.text.example import Token
 
 _PAIRS = {"-lrb-": "-rrb-", "-lsb-": "-rsb-", "-lcb-": "-rcb-", "``": "''", "`": "'"}
-_HUGS_NEXT = {*_PAIRS, "$", "£", "€", "¥", "#", "~", "/"}
-_HUGS_LAST = re.compile(r"[,.;:?!%/]+|-r[rsc]b-|''?|n't|'(s|re|ve|ll|d|m)|°[cf]?")
 _NOT_NAMES = {"O", "DATE", "TIME", "PERCENT", "MONEY", "QUANTITY", "ORDINAL", "CARDINAL"}
 _STOPS = {",", ".", ";", ":", "?", "!", "--", "-", "..."}
 _OPENS_A_CLAUSE = {"that", "who", "which", "whose", "when", "where", "because", "if", "while"}
@@ -34,8 +32,8 @@ class Polisher(NamedTuple):
             if i and place and places[i - 1] == place - 1:  # Copied together, so spaced as there.
                 is_spaced = source[place - 1].end < source[place].start
             else:
-                is_spaced = bool(i) and words[i - 1] not in _HUGS_NEXT
-            question += " " if is_spaced and not _HUGS_LAST.fullmatch(word) else ""
+                is_spaced = bool(i) and words[i - 1] not in prose.HUGS_NEXT
+            question += " " if is_spaced and not prose.HUGS_LAST.fullmatch(word) else ""
             question += self._spelling(words, i, source, places, text)
         return re.sub(r"^\W*\w", lambda found: found[0].upper(), question) + "?" if words else ""
 
@@ -70,6 +68,11 @@ class Polisher(NamedTuple):
         if not token.pos.startswith(("NN", "JJ", "FW", "UH")):
             return not opens and (in_run or token.word not in self.known)
         return not opens or token.ner not in _NOT_NAMES or token.word not in self.known
+
+
+def finished(question: str) -> str:
+    """For a model that writes ordinary text."""
+    return re.sub(r"^\W*\w", lambda found: found[0].upper(), question.rstrip(" ?.,;:!")) + "?"
 
 
 def _place(words: Sequence[str], i: int, source: Sequence[Token]) -> int | None:

@@ -29,6 +29,7 @@ class Question:
     sentence: str
     choices: tuple[str, ...] = ()  # The answer is one of them.
     correct_choice: int | None = None
+    agreement: float | None = None  # The F1 of a reader's answer to it against `answer`.
 
     def __str__(self) -> str:
         return self.question
@@ -42,6 +43,12 @@ class Candidate(NamedTuple):
     answer: Span | None
     merit: float = 0
     is_key: bool = False  # Whether its answer is a key term.
+
+    @property
+    def strength(self) -> float:
+        """What `min_score` is compared with. A question that gives its answer away has none."""
+        asked = self.question
+        return asked.score if asked.agreement is None else asked.agreement * bool(asked.score)
 
     @property
     def topic(self) -> tuple[int, ...]:
@@ -101,7 +108,7 @@ def one_answer_a_sentence(ranked: Sequence[Candidate]) -> list[Candidate]:
 
 
 def spread(ranked: Sequence[Candidate], count: int, length: int) -> list[Candidate]:
-    """`count` questions on a text of that length, by falling score.
+    """`count` questions on a text of that length, strongest first.
 
     They are on its key terms, then the best of each stretch that has none, and then the others.
     A sentence or an answer comes up again only when the others are used up.
@@ -130,8 +137,8 @@ def spread(ranked: Sequence[Candidate], count: int, length: int) -> list[Candida
     return sorted(chosen.values(), key=_rank)
 
 
-def _rank(one: Candidate) -> tuple[float, float]:
-    return -one.question.score, -one.likelihood
+def _rank(one: Candidate) -> tuple[float, float, float]:
+    return -one.strength, -one.question.score, -one.likelihood
 
 
 def _words(text: str) -> list[str]:

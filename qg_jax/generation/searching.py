@@ -33,6 +33,7 @@ class Task(NamedTuple):
 class Beam(NamedTuple):
     words: list[str]
     likelihood: float  # Its tokens' mean log-probability.
+    text: str | None = None  # From a model that writes capitals and spaces itself.
 
 
 class Searcher:
@@ -90,7 +91,9 @@ class Searcher:
             for ids, total in zip(tokens[row], totals[row], strict=True):
                 if np.isfinite(total):
                     mean = total / (ids != PAD).sum() ** self._settings.length_power
-                    beams.append(Beam(batcher.spell(row, ids.tolist()), float(mean)))
+                    text = batcher.text(row, ids.tolist())
+                    words = batcher.spell(row, ids.tolist()) if text is None else []
+                    beams.append(Beam(words, float(mean), text))
             yield task.place, beams
 
 

@@ -55,9 +55,12 @@ class Architecture:
 
     def batcher(self, store: Store, max_target: int = 0, may_cache: bool = True) -> Batcher:
         """The family's codec for a store. Without `may_cache`, no text is kept on disk."""
+        codec = _resolved(self._family.codec)
+        if self._family.checkpoint:
+            return codec(self.settings, store, self.vocabulary, max_target, self.network)
         if self.network and may_cache not in self._readers:
             self._readers[may_cache] = context_reader(self.settings, self.network, may_cache)
-        codec, reader = _resolved(self._family.codec), self._readers.get(may_cache)
+        reader = self._readers.get(may_cache)
         return codec(self.settings, store, self.vocabulary, max_target, reader)
 
     def resized(self, params: Weights, vocabulary: Vocabulary) -> tuple["Architecture", Weights]:

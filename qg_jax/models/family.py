@@ -15,3 +15,6 @@ class Family(NamedTuple):
     table: str | None = None  # The `sweep` table that holds its paper's rows.
     additions: tuple[str, ...] = ()  # The keys that switch on parts which its paper lacks.
     reports_copies: bool = False  # Whether `report` shows how its unknown words were copied.
+    # For a family that is pretrained whole, the module that has `load`, `locate` and `lexicon`.
+    # Its codec gets the network in place of a context.
+    checkpoint: str | None = None

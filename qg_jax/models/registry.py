@@ -15,7 +15,7 @@ from qg_jax.keys import checked, key_fields, values_of
 from qg_jax.models.family import Family
 from qg_jax.models.settings import ModelSettings
 
-_FOLDERS = ("graph2seq", "transformer")  # The first is the default.
+_FOLDERS = ("graph2seq", "transformer", "t5")  # The first is the default.
 
 FAMILIES: dict[str, Family] = {
     name: importlib.import_module(f"qg_jax.models.{name}").FAMILY for name in _FOLDERS
@@ -24,6 +24,12 @@ FAMILIES: dict[str, Family] = {
 
 def default_family() -> Family:
     return FAMILIES[_FOLDERS[0]]
+
+
+def checkpoint_of(settings: ModelSettings) -> Any:
+    """The family's module for its pretrained weights, or None if it has none."""
+    name = FAMILIES[settings.family].checkpoint
+    return name and importlib.import_module(name)
 
 
 def is_shipped(name: str) -> bool:

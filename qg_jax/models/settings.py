@@ -86,3 +86,8 @@ class ModelSettings:
     @property
     def has_network(self) -> bool:
         return self.contextual != "none"
+
+    @property
+    def is_adapter(self) -> bool:
+        """Whether all but a small part of the model is its pretrained network, unchanged."""
+        return False

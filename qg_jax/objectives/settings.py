@@ -6,11 +6,12 @@ from typing import Any
 
 from qg_jax import parts
 from qg_jax.errors import UserError
-from qg_jax.keys import Values, at_least, no_key, one_of, positive, share
+from qg_jax.keys import Values, at_least, no_key, one_of, positive, rule, share
 
 STAGES = ("xent", "scst")
 STEP_LIMITS = ("xent.max_steps", "scst.max_steps")
 NO_STEP_LIMIT = 1_000_000_000
+READER = "distilbert/distilbert-base-cased-distilled-squad"
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class ScstSettings(StageSettings):
     bert_learning_rate: float = positive(1e-6)
     samples: int = at_least(1, 1)
     wmd_weight: float = at_least(0.1, 0)
+    agreement_weight: float = at_least(0.0, 0)
+    reader: str = rule(READER, bool, "the name or folder of a DistilBERT that answers questions")
     rl_weight: float = share(0.99)
     reward: str = one_of("host", "device")
     baseline: str = one_of("greedy", "samples")
@@ -53,6 +56,8 @@ class ScstSettings(StageSettings):
     def __post_init__(self) -> None:
         if self.baseline == "samples" and self.samples < 2:
             raise UserError("scst.baseline=samples needs scst.samples of 2 or more.")
+        if self.reward == "device" and self.agreement_weight:
+            raise UserError("scst.agreement_weight needs scst.reward=host.")
         if self.reward == "device" and (weighted := self.terms):
             raise UserError(f"The reward term {weighted[0]} needs scst.reward=host.")
 

@@ -66,7 +66,7 @@ def make_app(pipeline: Pipeline, limits: Limits, hosts: frozenset[str] | None) -
     async def generate(ask: schema.Ask) -> Any:
         """Questions about one text."""
         check_length(ask.text)
-        wanted = Options(ask.num_questions, ask.n_best, ask.choices)
+        wanted = Options(ask.num_questions, ask.n_best, ask.choices, ask.verify, ask.min_score)
         wanted.check()
         if (wanted.num_questions or 0) > limits.max_questions:
             raise UserError(f"num_questions can be {limits.max_questions} at most.")

@@ -47,7 +47,8 @@ def exported(wanted: schema.Export) -> bytes:
     if wanted.format in formats.NEED_ANSWERS and None in spans:
         raise BadRow(f"the format {wanted.format} needs an answer for every question")
     most = max((len(asked.choices) for asked in wanted.questions), default=0)
-    layout, file = formats.Layout(wanted.format, wanted.name, most, is_file=True), io.BytesIO()
+    is_verified = any(asked.agreement is not None for asked in wanted.questions)
+    layout, file = formats.Layout(wanted.format, wanted.name, most, is_verified, True), io.BytesIO()
     formats.write([Outcome(request, chosen, [])], layout, file)
     return file.getvalue()
 

@@ -16,6 +16,8 @@ class Ask(_Strict):
     num_questions: StrictInt | None = None
     n_best: StrictInt = 1
     choices: StrictInt | None = Field(None, description="How many options each question gets.")
+    verify: bool = Field(False, description="Have a reader answer each question, and rank by that.")
+    min_score: float = 0
     terms: list[str] = Field([], description="Key terms, which are preferred as answers.")
     stream: bool = Field(False, description="Send lines of progress before the result's line.")
 
@@ -28,6 +30,7 @@ class Question(_Strict):
     sentence: str
     choices: list[str] = Field([], max_length=8)
     correct_choice: int | None = None
+    agreement: float | None = Field(None, ge=0, le=1)
 
 
 class Questions(BaseModel):

@@ -12,6 +12,7 @@ from qg_jax.text import placeholders
 PAD, START, END, UNKNOWN = range(4)
 FIRST_WORD = 4
 UNKNOWN_WORD = "<unk>"
+PRETRAINED_PIECES = "pretrained"  # For `subwords`, where a pretrained network has the tokenizer.
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from qg_jax.data import sources, vectors
+from qg_jax.models import hub, registry
 from qg_jax.models.contextual import bert_loading, elmo_loading
 from qg_jax.runtime import assets
 from qg_jax.settings import Settings, to_dict
@@ -18,9 +19,14 @@ def describe_job(settings: Settings, path: Path) -> dict[str, Any]:
     Workdir(path).check(settings)
     files = sources.locate(data)
     files["data.parser"] = assets.locate_pipeline(data.parser)
-    files["data.vectors"] = vectors.locate(data.vectors)
+    if not model.lexicon.is_pretrained:
+        files["data.vectors"] = vectors.locate(data.vectors)
+    if settings.scst.agreement_weight:
+        files["scst.reader"] = hub.locate(settings.scst.reader, "scst.reader")
     if origin:  # It holds its BERT or ELMo too.
         files["init_from"] = origin
+    elif checkpoint := registry.checkpoint_of(model):
+        files[f"model.{checkpoint.KEY}"] = checkpoint.locate(model)
     elif model.elmo:
         for name in ("elmo_options", "elmo_weights"):
             files[f"model.{name}"] = elmo_loading.locate(getattr(model, name), f"model.{name}")

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from qg_jax.data.prepare import Corpus, find_sources, prepare_corpus, source_digests
+from qg_jax.data.prepare import Corpus, find_sources, prepare_corpus, prepare_stores, source_digests
 from qg_jax.data.settings import LexiconSettings
 from qg_jax.data.store import release_pages
 from qg_jax.evaluation.predict import beam_predictions
@@ -15,7 +15,7 @@ from qg_jax.evaluation.predictor import Predictor
 from qg_jax.export.folder import load_model
 from qg_jax.interfaces import Weights
 from qg_jax.models.architecture import Architecture
-from qg_jax.models.contextual.loading import load_network
+from qg_jax.models.contextual.loading import load_network, own_lexicon
 from qg_jax.models.contextual.network import Network
 from qg_jax.runtime import assets, compiler, devices, hosts
 from qg_jax.runtime.provenance import weights_digest
@@ -70,7 +70,10 @@ def _prepare(settings: Settings, workdir: Workdir) -> tuple[_Start, dict[str, st
     if hosts.is_leader():
         workdir.check(settings, inputs)
     lexicon = LexiconSettings() if saved else settings.model.lexicon  # A saved model has its own.
-    corpus, params = prepare_corpus(settings.data, sources, lexicon), None
+    if own := own_lexicon(settings.model, network):
+        corpus, params = Corpus(prepare_stores(settings.data, sources), *own), None
+    else:
+        corpus, params = prepare_corpus(settings.data, sources, lexicon), None
     if saved:
         corpus, params = warm_start.extended(saved, corpus)
     inputs["vocabulary"] = assets.fingerprint(corpus.vocabulary.identity)
@@ -94,7 +97,7 @@ def _set_up(
     size = sum(shape.size for shape in architecture.param_shapes.values())
     log.info("%s trainable parameters, on %s", f"{size:,}", devices.summary())
     batcher = architecture.batcher(corpus.stores["train"], max_target=most + 1)
-    if cut := int((batcher.store.lengths[:, 2] > most).sum()):
+    if cut := int((batcher.question_lengths > most).sum()):
         log.warning("Training questions cut after data.max_question_words (%d): %d", most, cut)
     frozen = devices.replicate(architecture.frozen(table))
     release_pages(table)

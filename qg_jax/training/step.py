@@ -14,6 +14,7 @@ from qg_jax.interfaces import Batch, Objective, Weights
 from qg_jax.models.architecture import Architecture
 from qg_jax.objectives import scst
 from qg_jax.objectives.likelihood import CrossEntropy
+from qg_jax.objectives.rewards.agreement import Agreement
 from qg_jax.objectives.rewards.device import DeviceReward
 from qg_jax.objectives.rewards.host import Reward
 from qg_jax.objectives.rewards.pool import RewardPool
@@ -77,9 +78,10 @@ class TrainStep:
         of_stage: StageSettings = getattr(settings, stage)
         self._optimizer = optimizers.directions(of_stage, architecture.pretrained)
         # A share of the main rate, so that it is halved with that.
-        self._bert_rate = of_stage.bert_learning_rate / of_stage.learning_rate
-        terms = Terms(settings.scst, architecture.vocabulary)
-        self._rewards = RewardPool(Reward(vectors, settings.scst.wmd_weight), terms)
+        is_bert = settings.model.contextual != "none"
+        self._bert_rate = of_stage.bert_learning_rate / of_stage.learning_rate if is_bert else 1
+        terms = [kind(settings.scst, architecture.vocabulary) for kind in (Terms, Agreement)]
+        self._rewards = RewardPool(Reward(vectors, settings.scst.wmd_weight), *terms)
         self.rewards_on_host = stage == "scst" and settings.scst.reward == "host"
         rewards_on_device = stage == "scst" and settings.scst.reward == "device"
         self.device_vectors = devices.replicate(vectors) if rewards_on_device else None

@@ -18,7 +18,7 @@ from qg_jax.numerics import row_keys
 from qg_jax.objectives import likelihood
 from qg_jax.objectives.likelihood import shift_right
 from qg_jax.text.vocab import END, PAD, START
-from tests import toy
+from tests import pretrained, toy
 
 ROWS = toy.examples()
 BATCH = toy.batch_of(ROWS)
@@ -26,9 +26,14 @@ LIMITS, LENGTH = limits_for(BATCH, 1, 6), 7
 KEYS = row_keys(jax.random.key(0), BATCH.place)
 
 
-MODELS = {
-    name: family.settings(hidden_size=12, output_words=14) for name, family in FAMILIES.items()
-} | {"graph2seq": toy.SETTINGS.model, "fast": toy.FAST, "transformer": toy.TRANSFORMER}
+MODELS = {"graph2seq": toy.SETTINGS.model, "fast": toy.FAST, "transformer": toy.TRANSFORMER}
+MODELS["t5"] = FAMILIES["t5"].settings(t5_name=str(pretrained.t5_folder()), lora_rank=2)
+MODELS |= {
+    name: family.settings(hidden_size=12, output_words=14)
+    for name, family in FAMILIES.items()
+    if name not in MODELS
+}
+PROMPT = 70  # The positions that T5's prompts take, beyond a toy source's.
 
 
 @pytest.fixture(params=MODELS)
@@ -43,7 +48,12 @@ def model(architecture):
 
 @pytest.fixture
 def batch_of(architecture):
-    return functools.partial(toy.batch_of, architecture=architecture)
+    def batch_of(rows, shape=toy.SHAPE, size=None):
+        if architecture.vocabulary.subwords:
+            shape = Shape(shape.source + PROMPT, 0, shape.target)
+        return toy.batch_of(rows, shape, size, architecture)
+
+    return batch_of
 
 
 @pytest.fixture
@@ -82,9 +92,8 @@ def test_stepping_equals_unroll(model, batch, keys):
 def test_padding_and_batch_mates_change_nothing(model, batch, batch_of):
     wanted = np.array(rescore(model, batch, batch.target[:, None]))
     wide = batch_of(ROWS[::-1], Shape(17, 6, 11), size=9)
-    assert_allclose(
-        np.array(rescore(model, wide, wide.target[:, None]))[:, 5::-1], wanted, rtol=1e-5
-    )
+    targets = wide.target * (np.arange(11) < LENGTH)  # In pieces, the narrow batch cuts some.
+    assert_allclose(np.array(rescore(model, wide, targets[:, None]))[:, 5::-1], wanted, rtol=1e-5)
     mixed = batch_of([ROWS[0], *toy.examples(5, seed=9)])
     assert_allclose(
         np.array(rescore(model, mixed, mixed.target[:, None]))[:, 0], wanted[:, 0], rtol=1e-5
@@ -134,6 +143,8 @@ def test_dropout_follows_the_keys(model, batch):
 
 
 def test_resizing_keeps_each_outputs_weights_and_starts_a_new_word_as_a_rare_one(architecture):
+    if architecture.vocabulary.subwords:
+        pytest.skip("its pieces spell every word, so it is never resized")
     old, params = architecture.vocabulary, toy.weights(architecture.settings)[1]
     held, words = old.words[: old.placeholders], old.words[old.placeholders :]
     listed = (*held, words[3], "new", words[0], *(f"more{i}" for i in range(70)))

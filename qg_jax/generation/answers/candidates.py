@@ -99,7 +99,8 @@ def _by_the_parse(sentence: Sequence[Token]) -> Iterator[tuple[str, Span]]:
 
     for i, token in enumerate(sentence):
         is_quality = token.pos == "JJ" and token.dep in ("acomp", "oprd")
-        is_thing = token.pos.startswith(("NN", "CD")) or (token.dep, token.pos) == ("oprd", "VBG")
+        is_activity = token.pos == "VBG" and token.dep in ("oprd", "nsubj", "nsubjpass")
+        is_thing = token.pos.startswith(("NN", "CD")) or is_activity
         if not (is_thing or is_quality) or token.dep in _BEFORE_THE_HEAD:
             continue
         left = (edge(c, 0) for c in children[i] if c < i and sentence[c].dep in _BEFORE_THE_HEAD)

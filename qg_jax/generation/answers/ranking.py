@@ -22,9 +22,15 @@ def ranked(
     """Best first, and none that overlaps a better one. `is_allowed` gets a span of characters."""
     (tokens, text), found = sentence, []
     for phrase in candidates(tokens, text):
-        if is_allowed((tokens[phrase.span[0]].start, tokens[phrase.span[1] - 1].end)):
+        first, end = phrase.span
+        # Markup often stands between an article and its term.
+        starts = range(first, min(first + 1 + (tokens[first].pos == "DT"), end))
+        start = next(
+            (i for i in starts if is_allowed((tokens[i].start, tokens[end - 1].end))), None
+        )
+        if start is not None:
             weight = terms.weight(tokens, phrase, text)
-            found.append(Ranked(worth.log_odds(tokens, phrase) + weight, weight, phrase.span))
+            found.append(Ranked(worth.log_odds(tokens, phrase) + weight, weight, (start, end)))
     kept: list[Ranked] = []
     for one in sorted(found, reverse=True):
         if not any(one.span[0] < x.span[1] and x.span[0] < one.span[1] for x in kept):

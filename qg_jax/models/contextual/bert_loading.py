@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import logging
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,18 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
 from qg_jax.errors import UserError
 from qg_jax.interfaces import Wording
+from qg_jax.models import hub
 from qg_jax.models.contextual.network import Network
-from qg_jax.runtime import assets
 from qg_jax.runtime.files import read_json
 
-log = logging.getLogger(__name__)
-
-_FILES = ["config.json", "model*.safetensors", "tokenizer*.json", "vocab.txt"]
 _REMEMBERED_WORDS = 500_000
 # Our names for the parts of a block.
 _PRODUCTS = {
@@ -44,7 +38,7 @@ class Pieces(NamedTuple):
 
 
 def load(name: str) -> Network:
-    folder = _fetch(name)
+    folder = hub.fetch(name, "model.bert_name")
     config = read_json(folder / "config.json")
     for key, wanted in (
         ("model_type", "bert"),
@@ -54,11 +48,11 @@ def load(name: str) -> Network:
         if config.get(key, wanted) != wanted:
             raise UserError(f"model.bert_name: {name} has {key} {config[key]}, not {wanted}.")
     try:
-        weights = _weights(folder, config["num_hidden_layers"])
+        weights = stacked_weights(hub.tensors(folder), config["num_hidden_layers"])
         heads, epsilon = config["num_attention_heads"], config.get("layer_norm_eps", 1e-12)
     except KeyError as error:
         raise UserError(f"model.bert_name: {folder} lacks {error.args[0]}.") from error
-    return Network({"heads": heads, "epsilon": epsilon, "tokenizer": _tokenizer(folder)}, weights)
+    return Network({"heads": heads, "epsilon": epsilon, "tokenizer": tokenizer_of(folder)}, weights)
 
 
 class PieceReader:
@@ -133,43 +127,14 @@ class PieceReader:
 
 
 def locate(name: str) -> Path | None:
-    """The model's folder, or None for a name on the hub."""
-    if (folder := assets.local_path(name, "model.bert_name").expanduser()).is_dir():
-        return folder
-    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
-        raise UserError(f"model.bert_name: {name} is neither a folder nor a model's name.")
-    return None
+    return hub.locate(name, "model.bert_name")
 
 
-def _fetch(name: str) -> Path:
-    if folder := locate(name):
-        return folder
-    from huggingface_hub import snapshot_download
-
-    try:
-        folder = Path(snapshot_download(name, allow_patterns=_FILES))
-    except Exception as error:  # The hub's errors have no common base.
-        cause = str(error).strip().partition("\n")[0] or repr(error)
-        raise UserError(
-            f"model.bert_name: {name} is not a folder, and huggingface.co did not supply it "
-            f"({cause}). Give a folder with config.json, model.safetensors and vocab.txt."
-        ) from error
-    log.info("Using %s in %s", name, folder)
-    return folder
-
-
-def _weights(folder: Path, layers: int) -> dict[str, np.ndarray]:
+def stacked_weights(tensors: dict[str, np.ndarray], layers: int) -> dict[str, np.ndarray]:
     """Kernels are (inputs, outputs), and the blocks' weights are stacked."""
-    tensors = {}
-    if not (files := sorted(folder.glob("model*.safetensors"))):
-        raise UserError(f"model.bert_name: {folder} has no model.safetensors.")
-    for path in files:
-        try:
-            for name, array in load_file(path).items():
-                name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name))
-                tensors[name.removeprefix("bert.")] = array
-        except (SafetensorError, TypeError) as error:
-            raise UserError(f"{path} is damaged, or holds an unknown type: {error}.") from error
+    for old in list(tensors):
+        name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", old))
+        tensors[name.removeprefix("bert.")] = tensors.pop(old)
 
     def stacked(parts: list[str], field: str, turn: Callable = np.asarray) -> np.ndarray:
         blocks = (
@@ -194,7 +159,7 @@ def _weights(folder: Path, layers: int) -> dict[str, np.ndarray]:
     return {name: np.ascontiguousarray(array, np.float32) for name, array in weights.items()}
 
 
-def _tokenizer(folder: Path) -> str:
+def tokenizer_of(folder: Path) -> str:
     """In the JSON of the tokenizers library."""
     from tokenizers import BertWordPieceTokenizer
 

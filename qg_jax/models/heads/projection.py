@@ -1,5 +1,7 @@
 """The weights that take a head's features to logits: the word table itself, or trained ones."""
 
+from typing import Protocol
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -58,7 +60,10 @@ class TrainedProjection(nnx.Module):
         self.bias = nnx.Param(np.append(bias, bias[words].min())[rows])
 
 
-Projection = TiedProjection | TrainedProjection
+class Projection(Protocol):
+    def layer(self) -> OutputLayer: ...
+
+    def resize(self, old_ids: Int[np.ndarray, "outputs"]) -> None: ...
 
 
 def projection_for(

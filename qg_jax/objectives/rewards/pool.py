@@ -5,7 +5,7 @@ for the interpreter's lock. It takes processes.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Executor
 from contextlib import ExitStack
 
@@ -15,7 +15,6 @@ from jaxtyping import Int
 from qg_jax.data.vectors import WordVectors
 from qg_jax.interfaces import Batch
 from qg_jax.objectives.rewards.host import Pair, Reward
-from qg_jax.objectives.rewards.terms import Terms
 from qg_jax.objectives.scst import Experience
 from qg_jax.runtime.workers import cores, worker_pool
 from qg_jax.text.vocab import FIRST_WORD, without_end
@@ -24,7 +23,7 @@ _FEWEST_PAIRS = 10  # For a process, or sending them would take as long as judgi
 
 
 class RewardPool:
-    def __init__(self, reward: Reward, terms: Terms | None = None) -> None:
+    def __init__(self, reward: Reward, *terms: Callable[[Batch, np.ndarray], np.ndarray]) -> None:
         self._reward, self._terms, self._held = reward, terms, ExitStack()
         self._pool: Executor | None = None
 
@@ -36,8 +35,8 @@ class RewardPool:
             pairs += [(without_end(slot), reference) for slot in tokens[row].tolist()]
         rewards = np.zeros(tokens.shape[:2], np.float32)
         rewards[rows] = self._rewards(pairs).reshape(len(rows), tokens.shape[1])
-        if self._terms:
-            rewards += self._terms(batch, tokens)
+        for term in self._terms:
+            rewards += term(batch, tokens)
         return Experience(tokens[:, 1:], rewards[:, 1:], rewards[:, 0])
 
     def close(self) -> None:

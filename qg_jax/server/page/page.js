@@ -1,7 +1,12 @@
 import * as api from "./api.js";
 
 const $ = (id) => document.getElementById(id);
-const STAGES = { waiting: "Waiting for the model", parsing: "Reading the text", asking: "Writing questions" };
+const STAGES = {
+  waiting: "Waiting for the model",
+  parsing: "Reading the text",
+  asking: "Writing questions",
+  checking: "Checking the questions",
+};
 const text = $("text");
 let quiz = { text: "", terms: [], name: "Questions", questions: [] };
 let earlier = [];  // For Undo.
@@ -136,8 +141,8 @@ function warn(warnings) {
 
 async function ask(options) {
   if (!quiz.text.trim()) throw new Error("Paste a text or open a file first.");
-  const choices = Number($("choices").value) || null;
-  const found = await api.generate({ text: quiz.text, terms: quiz.terms, choices, ...options }, (progress) => {
+  const chosen = { choices: Number($("choices").value) || null, verify: $("verify").checked };
+  const found = await api.generate({ text: quiz.text, terms: quiz.terms, ...chosen, ...options }, (progress) => {
     if ($("status").textContent !== STAGES[progress.stage]) $("status").textContent = STAGES[progress.stage];
     if (progress.total) Object.assign($("progress"), { max: progress.total, value: progress.done });
   });

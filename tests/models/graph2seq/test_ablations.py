@@ -29,8 +29,10 @@ SWITCHES = [
 ]
 
 
-# The other shipped configs are rows of the table, or else belong to the Transformer.
-FILES = sorted(config.shipped().keys() - tables.ABLATIONS.keys() - {"ablations", "transformer"})
+# The other shipped configs are rows of the table, or else belong to another family.
+FILES = sorted(
+    config.shipped().keys() - tables.ABLATIONS.keys() - {"ablations", "t5", "transformer"}
+)
 SPECS = [*FILES, *(f"ablations:{name}" for name in tables.ABLATIONS)]
 
 
