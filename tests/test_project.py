@@ -19,4 +19,4 @@ def test_imports_run_only_downward():
 def test_the_docs_list_every_config_key():
     page = (ROOT / "docs" / "configuration.md").read_text()
     first_cells = " ".join(re.findall(r"^\|([^|]*)\|", page, re.MULTILINE))
-    assert set(re.findall(r"`([a-z_.]+)`", first_cells)) >= set(flatten(Settings()))
+    assert set(re.findall(r"`([a-z\d_.]+)`", first_cells)) >= set(flatten(Settings()))

@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import html
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,12 @@ from qg_jax.readers.documents.document import Document, Edit
 from qg_jax.readers.documents.layout import laid_out
 
 _GLYPHS = re.compile("\xad(?:[^\\S\n]*\n[^\\S\n]*(?=\\w))?|[\u200b\u2060\ufeff]|[\ufb00-\ufb06]")
+_TAGS = "a|b|i|u|p|br|em|strong|span|div|ul|ol|li|sub|sup|font|h[1-6]"
+_HAS_TAGS = re.compile(rf"(?i)</(?:{_TAGS})>|<br\s*/?>")
+_STRAY_MARKUP = re.compile(
+    rf"(?i)(</?(?:{_TAGS})(?:\s[^<>]{{0,500}})?/?>)|(&(?:[a-z]{{2,8}}|#\d{{2,6}});)|\x1b\[[\d;]*m"
+    r"|(?<![\w*])\*\*(?=[^\W\d][^*\n]{0,300}\*\*)|(?<=[\w.])\*\*(?![\w*])"
+)
 # Not "fifteenth-\nand sixteenth-century".
 _BROKEN_WORD = re.compile(
     r"(?<![^\W\d_])([^\W\d_]++)([-‐])[^\S\n]*\n[^\S\n]*(?!(?:and|or|to)\s)([^\W\d_]+)"
@@ -35,6 +42,8 @@ _COMMON, _RARE = 6000, 20_000  # Ranks of words. Two rare ones side by side are 
 def cleaned(document: Document) -> Document:
     if document.format in ("text", "pdf"):
         document = laid_out(document)
+    if document.format == "text":
+        document = document.edited(_outside_atoms(_stray_markup(document.text), document.text))
     for find in (_glyphs, _broken_words, _footnote_marks, _run_ons, _capitals):
         document = document.edited(_outside_atoms(find(document.text), document.text))
     return document
@@ -60,6 +69,17 @@ def _outside_atoms(edits: Iterable[Edit], text: str) -> Iterator[Edit]:
         i = bisect.bisect_right(atoms, edit.start, key=lambda atom: atom[1])
         if i == len(atoms) or atoms[i][0] >= edit.end:
             yield edit
+
+
+def _stray_markup(text: str) -> Iterator[Edit]:
+    """What scraping leaves in plain text. A text that closes no tag may only be naming one."""
+    has_tags = bool(_HAS_TAGS.search(text))
+    for found in _STRAY_MARKUP.finditer(text):
+        if found[2]:
+            yield Edit(*found.span(), html.unescape(found[2]))
+        elif has_tags or not found[1]:
+            is_break = re.match(r"(?i)</?(p|br|div|li|h\d)\b", found[0])
+            yield Edit(*found.span(), " " * bool(is_break))
 
 
 def _glyphs(text: str) -> Iterator[Edit]:

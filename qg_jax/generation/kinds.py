@@ -40,7 +40,7 @@ def kind_of(words: Sequence[Token], text: str) -> str:
     if first in ("IN", "TO", "WRB") or first in ("VB", "VBP", "VBZ", "VBD"):
         return f"phrase {words[0].word if first[0] != 'V' else first}"
     head = next((w for n, w in enumerate(core) if not 0 <= n + w.head < len(core)), core[-1])
-    return {"NNP": "name", "NNPS": "name"}.get(head.pos, head.pos)
+    return {"NNP": "name", "NNPS": "name", "VBG": "NN"}.get(head.pos, head.pos)
 
 
 def are_alike(a: str, b: str) -> bool:

@@ -11,6 +11,12 @@ from qg_jax.text.example import Token
 _PAIRS = {"-lrb-": "-rrb-", "-lsb-": "-rsb-", "-lcb-": "-rcb-", "``": "''", "`": "'"}
 _NOT_NAMES = {"O", "DATE", "TIME", "PERCENT", "MONEY", "QUANTITY", "ORDINAL", "CARDINAL"}
 _STOPS = {",", ".", ";", ":", "?", "!", "--", "-", "..."}
+_HALVES = {"ca": "can", "wo": "will", "sha": "shall", "n't": "not", "'re": "are", "'ve": "have"}
+_HALVES |= {"'ll": "will", "'m": "am", "'d": "would"}
+_CONTRACTION = re.compile(
+    r"(ca|wo|sha|ai|do|does|did|is|are|was|were|has|have|had|[cw]ould|should|must|need)n't"
+    r"|(i|you|we|they|he|she|it|who|that|there)'(re|ve|ll|m|d)"
+)
 _OPENS_A_CLAUSE = {"that", "who", "which", "whose", "when", "where", "because", "if", "while"}
 # Verbs that the model writes of itself.
 _BASE_FORMS = re.compile(
@@ -88,10 +94,12 @@ def _place(words: Sequence[str], i: int, source: Sequence[Token]) -> int | None:
 
 
 def _whole_words(words: Sequence[str]) -> list[str]:
-    """The first half of "can't" may be copied without its second."""
-    wholes = {"ca": "can", "wo": "will", "sha": "shall"}
-    pairs = itertools.zip_longest(words, words[1:])
-    return [word if after == "n't" else wholes.get(word, word) for word, after in pairs]
+    """Either half of "can't" or "we're" may be copied without the other."""
+    pairs = ["".join(pair) for pair in itertools.pairwise(["", *words, ""])]
+    return [
+        word if any(map(_CONTRACTION.fullmatch, pairs[i : i + 2])) else _HALVES.get(word, word)
+        for i, word in enumerate(words)
+    ]
 
 
 def _with_base_form(words: list[str], source: Sequence[Token]) -> list[str]:

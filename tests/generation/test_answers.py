@@ -87,6 +87,7 @@ def test_a_sentence_that_leans_is_passed_over_and_counted(generator, caplog):
         ("Ida sells eel.", "what does ida sells", "What does Ida sell?"),
         ("Ida said Bo left.", "who did ida say left", "Who did Ida say left?"),
         ("The man who ran won.", "what did the man who ran do", "What did the man who ran do?"),
+        ("We didn't know it.", "what did we n't know", "What did we not know?"),
         ("We can't see it.", "what ca we see", "What can we see?"),
     ],
 )

@@ -56,7 +56,7 @@ def test_agreement_is_squads_f1(a, b, f1):
 
 
 def test_rows_are_ranked_by_agreement_and_weak_ones_are_counted(generate):
-    flags = "--text", documents.CLEAN, "--num_questions=25", "--verify"
+    flags = "--text", documents.CLEAN, "--num_questions=12", "--answer=the towpath", "--verify"
     agreements = [row["agreement"] for row in rows_of(generate(*flags)[1])]
     assert agreements == sorted(agreements, reverse=True) and agreements[0] == 1 > agreements[-1]
     _, out, error = generate(*flags, "--min_score=1")

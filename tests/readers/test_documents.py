@@ -100,6 +100,8 @@ PAGE = (
             ["Bees sting only once", "The wasp stings often"],
         ),
         ("2.1 Early Years\nIt grew.\nLater Years\nIt shrank.", ["It grew.", "It shrank."]),
+        ("<p class=a>A <b>kiln</b> &amp; **oven**.</p>\x1b[0m", ["A kiln & oven."]),
+        ("The <b> tag and 2**3 stay.", ["The <b> tag and 2**3 stay."]),
         ("Spiced Cream", ["Spiced Cream"]),
         (
             f"On Bees 7\n{PAGE}from\n\fOn Bees 8\nafar.\n\nPage 8 of 9\n\nThey rest.",

@@ -127,7 +127,8 @@ def _by_the_parse(sentence: Sequence[Token]) -> Iterator[tuple[str, Span]]:
 def _quoted(sentence: Sequence[Token]) -> Iterator[tuple[str, Span]]:
     marks = [i for i, token in enumerate(sentence) if token.word in ("``", "''")]
     for first, last in itertools.pairwise(marks):
-        if (sentence[first].word, sentence[last].word) == ("``", "''"):
+        is_speech = any(t.pos in ("VBP", "VBZ", "VBD", "MD") for t in sentence[first:last])
+        if (sentence[first].word, sentence[last].word) == ("``", "''") and not is_speech:
             yield "quoted", (first + 1, last)
 
 

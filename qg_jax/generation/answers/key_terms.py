@@ -1,10 +1,11 @@
 """How much a phrase matters to its document: whether that defines it, stresses it or repeats it.
 
 SQuAD cannot teach this, since its writers put a passage's topic into the question. The weights
-are in the log-odds of `worth`, and were set by trial on the marked terms of two textbooks.
+are in the log-odds of `worth`, and were set by trial on the marked terms of three textbooks.
 """
 
 import functools
+import itertools
 import math
 import re
 from collections import Counter
@@ -19,13 +20,18 @@ _NAMING = (
     r"(?:called|termed|dubbed|labell?ed|(?:known|referred to) (?:\w+ly )?as|the (?:term|word)|"
     r"calls?(?: (?:this|it|them|these)(?: \w+)?)?|refers? to (?:this|it|them|these)(?: \w+)? as)"
 )
-_DEFINING = r"(?:refers? to|means|denotes|(?:is|are|can be) defined as|occurs when|consists? of)"
+_DEFINING = (
+    r"(?:refers? to|means|denotes|(?:is|are|can be) defined as|(?:occur|exist|arise)s? when\w*|"
+    r"consists? of|(?:states|holds|posits) that|involves)"
+)
 CUE = re.compile(rf"(?i)\b(?:{_NAMING}|{_DEFINING}|is an? \w+(?: \w+)? (?:that|which|of))\b")
 _NAMED = re.compile(rf"(?i)\b{_NAMING} (?:an? |the )?[\"“‘']?$")
 _GLOSSED = re.compile(
     r"[\"”’']?(?:\s?[—–]\s?|: |, | \()"
-    r"(?:an?|the|or|which (?:is|are|means)|that is|meaning|i\.e\.)\b"
+    r"(?:an?|the|or|which(?:,| is| are| means| involves?)|in which|whereby|that is|meaning|i\.e\.|"
+    r"(?:also|often|sometimes) (?:called|known))\b"
 )
+_INTRODUCED = re.compile(r"\b(?:concept|idea|notion|principle|theory|process) of (?:an? |the )?$")
 _ABBREVIATED = re.compile(r"[\"”’']? \([A-Z]{2,6}s?\)")
 _IS_DEFINED = re.compile(rf"[\"”’']?(?: \([^()]*\))? {_DEFINING}\b")
 _IS_CLASSED = re.compile(
@@ -72,6 +78,8 @@ class KeyTerms:
         weight *= 1 if uses > 1 or (is_plain and _NAMED.search(before)) else 0.5
         is_specific = rarest > 4000 or " " in term
         weight += (0.6 if is_specific else 0.2) * min(math.log(max(uses, 1)), 2)
+        is_common_noun = head.pos in ("NN", "NNS", "VBG") and uses > 1
+        weight += is_common_noun * (0.7 * (" " in term) + 1.5 * (term in self._taken_up))
         return weight + (1.0 if term in self._headings else 0)
 
     def _defined(self, sentence: Sequence[Token], phrase: Phrase, before: str, after: str) -> float:
@@ -88,9 +96,24 @@ class KeyTerms:
             verb = phrase.head + head.head
             has_class = any(sentence[i].dep == "attr" for i in children_of(sentence, verb))
             return has_class * (3.0 if is_general else 1.0)
-        if _ABBREVIATED.match(after) or before.endswith((", or ", "(or ")):
+        if (
+            _INTRODUCED.search(before)
+            or _ABBREVIATED.match(after)
+            or before.endswith((", or ", "(or "))
+        ):
             return 1.5
         return 2.0 * bool(_GLOSSED.match(after) and head.ner != "PERSON")
+
+    @functools.cached_property
+    def _taken_up(self) -> set[str]:
+        """The words with which a sentence begins, if the one before has just brought them in."""
+        text, found = self._document.text[:_SAMPLE], set()
+        for stop in re.finditer(r"[.?!][\"”]?\s+(?=[A-Z])", text):
+            before = f" {' '.join(_stems(text[max(stop.start() - 60, 0) : stop.start()]))} "
+            opening = normal_form(text[stop.end() : stop.end() + 60]).split()
+            terms = (" ".join(opening[:n]) for n in range(_MOST_WORDS, 0, -1))
+            found.update(itertools.islice((x for x in terms if f" {x} " in before), 1))
+        return found
 
     @functools.cached_property
     def _uses(self) -> Counter[str]:
