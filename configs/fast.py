@@ -36,6 +36,7 @@ def get_config() -> ConfigDict:
     config.scst.eval_every = 150
     config.scst.samples = 4
     config.scst.baseline = "samples"
+    config.scst.bleu = "linear"
     config.scst.wmd_weight = 0.0
 
     for stage in (config.xent, config.scst):
@@ -43,5 +44,5 @@ def get_config() -> ConfigDict:
         stage.decay_share = 0.7
         stage.halve_after = stage.stop_after = NO_STEP_LIMIT  # The decay does their job.
 
-    config.decode.avoid_loops = True
+    config.decode.avoid_loops = config.decode.fit_length = True
     return config

@@ -12,6 +12,7 @@ def get_config() -> ConfigDict:
     config.batch_size = 16
     config.buckets = 4
     config.decode = fast.decode
+    config.decode.fit_length = False  # A small dev set would fit it to noise.
 
     for key in ("forcing", "forcing_decay", "coverage_weight", "clip_norm"):
         config.xent[key] = fast.xent[key]

@@ -38,10 +38,15 @@ class Journal:
 
 
 @contextmanager
-def open_journal(output: Path, job: Any) -> Iterator[Journal]:
+def open_journal(output: Path, job: Any) -> Iterator[Journal | None]:
     """It is in the cache, and is deleted once the job is done."""
     path = assets.cache_dir() / "jobs" / f"{assets.fingerprint(str(output.resolve()))}.sqlite"
-    assets.make_room(path)
+    try:
+        assets.make_room(path)
+    except UserError as error:
+        log.warning("This job cannot be resumed if it stops. %s", error)
+        yield None
+        return
     path.touch(0o600)  # It holds the user's sentences.
     try:
         with closing(sqlite3.connect(path, isolation_level=None)) as database:

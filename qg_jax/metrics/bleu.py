@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 
 Words = Sequence[Hashable]
 ORDERS = (1, 2, 3, 4)
+LINEAR_SCALE = 0.01  # It gives `linear_bleu` about the spread of `sentence_bleu`.
 
 
 def corpus_bleu(questions: Sequence[Words], references: Sequence[Sequence[Words]]) -> list[float]:
@@ -36,6 +37,16 @@ def sentence_bleu(question: Words, reference: Words) -> float:
         for n in ORDERS
     ]
     return _brevity(len(question), len(reference)) * math.prod(precisions) ** (1 / len(ORDERS))
+
+
+def linear_bleu(question: Words, reference: Words, word_cost: float) -> float:
+    """About what one question adds to a corpus's BLEU-4 (Tromble et al. 2008), up to a constant.
+
+    In a corpus, a match is worth the inverse of how many its order has, and each order has about
+    half as many as the one before. A word dilutes the precisions, but eases the brevity penalty.
+    """
+    gain = sum(2 ** (n - 1) * _matches(question, [reference], n) for n in ORDERS)
+    return LINEAR_SCALE * (gain - word_cost * len(question))
 
 
 def _ngrams(words: Words, n: int) -> Counter[tuple[Hashable, ...]]:

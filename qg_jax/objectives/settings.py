@@ -45,6 +45,8 @@ class ScstSettings(StageSettings):
     learning_rate: float = positive(1e-5)
     bert_learning_rate: float = positive(1e-6)
     samples: int = at_least(1, 1)
+    bleu: str = one_of("sentence", "linear")
+    word_cost: float = at_least(1.15, 0)
     wmd_weight: float = at_least(0.1, 0)
     agreement_weight: float = at_least(0.0, 0)
     reader: str = rule(READER, bool, "the name or folder of a DistilBERT that answers questions")
@@ -60,6 +62,11 @@ class ScstSettings(StageSettings):
             raise UserError("scst.agreement_weight needs scst.reward=host.")
         if self.reward == "device" and (weighted := self.terms):
             raise UserError(f"The reward term {weighted[0]} needs scst.reward=host.")
+
+    @property
+    def linear_cost(self) -> float | None:
+        """What a word costs in the reward, if its BLEU is the linear form."""
+        return self.word_cost if self.bleu == "linear" else None
 
     @property
     def terms(self) -> list[str]:

@@ -9,12 +9,12 @@ from qg_jax.models.contextual import bert_loading, elmo_loading
 from qg_jax.runtime import assets
 from qg_jax.settings import Settings, to_dict
 from qg_jax.training import warm_start
-from qg_jax.training.workdir import Workdir
+from qg_jax.training.workdir import Workdir, as_begun
 
 
 def describe_job(settings: Settings, path: Path) -> dict[str, Any]:
     """It refuses an absent file that cannot be downloaded, and another run's workdir."""
-    settings = warm_start.adopted(settings)
+    settings = as_begun(warm_start.adopted(settings), Workdir(path).later_keys())
     data, model, origin = settings.data, settings.model, warm_start.origin(settings, path)
     Workdir(path).check(settings)
     files = sources.locate(data)

@@ -1,6 +1,7 @@
 """The end of a job: it chooses between the stages, exports that model, and reports its scores."""
 
 import dataclasses
+import functools
 import itertools
 import json
 import logging
@@ -9,13 +10,15 @@ from typing import Any
 from qg_jax.data.capitals import learn_casing
 from qg_jax.data.copying import count_copies
 from qg_jax.data.prepare import describe
+from qg_jax.evaluation import length
 from qg_jax.evaluation.predict import BeamSearch
-from qg_jax.evaluation.predictions import Prediction, score_predictions, scored, write_predictions
+from qg_jax.evaluation.predictions import Prediction, scored, write_predictions
 from qg_jax.evaluation.score import final_scores
 from qg_jax.export.folder import SavedModel, save_model
 from qg_jax.runtime import devices, hosts
 from qg_jax.runtime.files import read_json, remove_leftovers, set_aside, write_json
 from qg_jax.runtime.provenance import versions
+from qg_jax.settings import Settings
 from qg_jax.training.integrity import damage, is_chosen_by_beam, result_digests
 from qg_jax.training.stage import Run, Stage
 from qg_jax.training.workdir import Workdir
@@ -35,19 +38,34 @@ def finish(run: Run, stages: list[Stage], casing: dict[str, str]) -> None:
 
     casing = learn_casing(stores["train"]) | casing
     model = SavedModel(settings, run.architecture, {}, run.corpus.vectors, casing)
-    search = BeamSearch(model, settings, run.stopper.raise_if_requested)
+
+    def with_power(power: float) -> Settings:
+        decode = dataclasses.replace(settings.decode, length_power=power)
+        return dataclasses.replace(settings, decode=decode)
+
+    @functools.cache
+    def search(power: float) -> BeamSearch:
+        return BeamSearch(model, with_power(power), run.stopper.raise_if_requested)
+
+    def on_dev(stage: Stage) -> length.Trial:
+        params, find = stage.best_params(), length.fitted if fits else length.tried
+        return find(lambda x: search(x)(params, stores["dev"], "dev"), power, settings.protocol)
+
+    fits, power = settings.decode.fit_length, settings.decode.length_power
     # By the search that is reported, since SCST can help greedy search and yet hurt the beam.
-    on_dev = {stage.name: search(stage.best_params(), stores["dev"], "dev") for stage in stages}
-    bleu4 = {name: score_predictions(x)[settings.protocol]["bleu4"] for name, x in on_dev.items()}
+    trials = {stage.name: on_dev(stage) for stage in stages}
+    bleu4 = {name: trial.bleu4 for name, trial in trials.items()}
     best = max(reversed(stages), key=lambda stage: bleu4[stage.name])  # A tie goes to the later.
     log.info(
         "Dev BLEU-4 by beam search: %s. The best model is step %d of %s",
         ", ".join(f"{value:.2f} after {name}" for name, value in bleu4.items()),
         *(best.progress.best_step, best.name),
     )
-    model = model._replace(params=best.best_params())
+    chosen = trials[best.name]
+    model = model._replace(params=best.best_params(), settings=with_power(chosen.power))
     hosts.from_leader(_export, workdir, model)
-    predictions = {"dev": on_dev[best.name], "test": search(model.params, stores["test"], "test")}
+    on_test = search(chosen.power)(model.params, stores["test"], "test")
+    predictions = {"dev": chosen.predictions, "test": on_test}
     record = {
         "versions": versions(),
         **devices.describe(),
@@ -55,6 +73,8 @@ def finish(run: Run, stages: list[Stage], casing: dict[str, str]) -> None:
         "final_weights_sha256": stages[-1].final_digest,
         "best": {"stage": best.name, "step": best.progress.best_step},
         "dev_bleu4_by_stage": bleu4,
+        "dev_length_ratio_by_stage": {name: x.length_ratio for name, x in trials.items()},
+        "length_power_by_stage": {name: x.power for name, x in trials.items()},
         "stages": progress,
         "data": {part: describe(store) for part, store in stores.items()},
         "copied_unknown_words": {

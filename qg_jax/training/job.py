@@ -24,7 +24,7 @@ from qg_jax.settings import Settings, flatten
 from qg_jax.training import warm_start
 from qg_jax.training.finish import finish, summary
 from qg_jax.training.stage import Run, Stage
-from qg_jax.training.workdir import Workdir
+from qg_jax.training.workdir import Workdir, as_begun
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def train(
 ) -> dict[str, Any]:
     """Runs or resumes the whole job, and returns its scores and the first test questions."""
     stopper, workdir = Stopper(stop_after_minutes), Workdir(path)
-    settings = warm_start.adopted(settings)
+    settings = as_begun(warm_start.adopted(settings), hosts.from_leader(workdir.later_keys))
     hosts.require_same("config", flatten(settings))
     start, inputs = hosts.leader_first(lambda: _prepare(settings, workdir))
     hosts.require_same("data", inputs)

@@ -81,7 +81,8 @@ class TrainStep:
         is_bert = settings.model.contextual != "none"
         self._bert_rate = of_stage.bert_learning_rate / of_stage.learning_rate if is_bert else 1
         terms = [kind(settings.scst, architecture.vocabulary) for kind in (Terms, Agreement)]
-        self._rewards = RewardPool(Reward(vectors, settings.scst.wmd_weight), *terms)
+        self._reward_keys = settings.scst.wmd_weight, settings.scst.linear_cost
+        self._rewards = RewardPool(Reward(vectors, *self._reward_keys), *terms)
         self.rewards_on_host = stage == "scst" and settings.scst.reward == "host"
         rewards_on_device = stage == "scst" and settings.scst.reward == "device"
         self.device_vectors = devices.replicate(vectors) if rewards_on_device else None
@@ -187,7 +188,7 @@ class TrainStep:
         critical = scst.SelfCritical(self._settings.scst, likelihood)
         if shared.vectors is None:
             return critical
-        reward = DeviceReward(shared.vectors, self._settings.scst.wmd_weight)
+        reward = DeviceReward(shared.vectors, *self._reward_keys)
         return scst.OnDeviceSelfCritical(critical, self._rollouts(shared), reward)
 
     def differentiate_on_device(self, shared: Replicated, rows: tuple[Batch, Any]) -> Any:

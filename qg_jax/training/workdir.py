@@ -1,5 +1,7 @@
 """A run's folder. It belongs to one config, one data set, and one job at a time."""
 
+import dataclasses
+import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,7 +17,11 @@ from qg_jax.runtime import assets
 from qg_jax.runtime.files import read_versioned, write_json
 from qg_jax.settings import Settings, differences, from_dict, to_dict
 
+log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 2
+# Keys that shipped configs set, and that release 0.2.0 lacked.
+_LATER_KEYS = ("scst.bleu", "decode.fit_length")
 _REMEDY = "Give another --workdir to start a new run."
 
 
@@ -34,6 +40,15 @@ class Workdir:
     def curves(self, stage_folder: str) -> Path:
         return self.path / "curves" / f"{stage_folder}.jsonl"
 
+    def later_keys(self) -> list[str]:
+        """Those that did not exist when this folder's run began."""
+        if not self._config.is_file():
+            return []
+        stored = read_versioned(self._config, FORMAT_VERSION)
+        pairs = (key.split(".") for key in _LATER_KEYS)
+        absent = [f"{group}.{name}" for group, name in pairs if name not in stored.get(group, {})]
+        return absent or stored.get("run", {}).get("later_keys", [])
+
     def check(self, settings: Settings, inputs: Mapping[str, str] | None = None) -> None:
         """Refuses a folder that holds another run. Writes nothing."""
         nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
@@ -49,6 +64,8 @@ class Workdir:
             raise UserError(f"{self.path} is a model folder, not a workdir. {_REMEDY}")
         stored = read_versioned(self._config, FORMAT_VERSION)
         self._record, before = stored.pop("run", {}), from_dict(stored)
+        if later := self.later_keys():
+            self._record["later_keys"] = later
         # Release 0.2.0 recorded no limits, so its stages are taken to have those of its config.
         folders = [path.name for path in sorted(self.checkpoints.glob("*"))]
         limits = {name: limit for name in folders if (limit := _decay_limit(before, name))}
@@ -140,6 +157,17 @@ class Workdir:
     def _write(self) -> None:
         config = to_dict(self._settings)
         write_json(self._config, {"format_version": FORMAT_VERSION, **config, "run": self._record})
+
+
+def as_begun(settings: Settings, later_keys: list[str]) -> Settings:
+    """A run goes on by the recipe that it began with, though its config file has gained a key."""
+    changed = differences(settings, Settings())
+    for key in (key for key in later_keys if key in changed):
+        (group, name), default = key.split("."), changed[key][1]
+        log.warning("This run began before %s existed, and goes on with %r for it", key, default)
+        values: Any = {group: dataclasses.replace(getattr(settings, group), **{name: default})}
+        settings = dataclasses.replace(settings, **values)
+    return settings
 
 
 def _decay_limit(settings: Settings, stage_folder: str) -> int | None:

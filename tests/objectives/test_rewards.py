@@ -117,3 +117,18 @@ def test_worker_processes_give_the_same_rewards_even_if_they_are_killed(monkeypa
         worker.join()
         for found in (first, judge(batch, tokens)):
             assert (np.column_stack([found.baseline, found.rewards]) == wanted).all()
+
+
+def test_the_linear_reward_weighs_sacrebleus_matches_on_host_and_device():
+
+    random = np.random.default_rng(0)
+    questions, references = random.integers(4, 7, (2, 40, 9))
+    questions[np.arange(9) >= random.integers(10, size=(40, 1))] = PAD
+    on_device = device.DeviceReward(VECTORS, 0, 1.2)(questions[:, None], references)[:, 0]
+    for padded, reference, found in zip(questions, references, on_device, strict=True):
+        question = [i for i in padded.tolist() if i != PAD]
+        ours, theirs = (" ".join(map(str, ids)) for ids in (question, reference))
+        matches = BLEU(tokenize="none").corpus_score([ours], [[theirs]]).counts
+        wanted = (np.dot(matches, [1, 2, 4, 8]) - 1.2 * len(question)) / 100
+        assert Reward(VECTORS, 0, 1.2)(question, reference.tolist()) == pytest.approx(wanted)
+        assert found == pytest.approx(wanted, abs=1e-6)

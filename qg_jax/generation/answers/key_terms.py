@@ -107,7 +107,7 @@ class KeyTerms:
     @functools.cached_property
     def _taken_up(self) -> set[str]:
         """The words with which a sentence begins, if the one before has just brought them in."""
-        text, found = self._document.text[:_SAMPLE], set()
+        text, found = self._document.text[:_SAMPLE], set[str]()
         for stop in re.finditer(r"[.?!][\"”]?\s+(?=[A-Z])", text):
             before = f" {' '.join(_stems(text[max(stop.start() - 60, 0) : stop.start()]))} "
             opening = normal_form(text[stop.end() : stop.end() + 60]).split()

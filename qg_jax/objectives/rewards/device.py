@@ -1,5 +1,6 @@
 """The reward of `host.py`, computed on the device: the same BLEU, and WMD by Sinkhorn."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from qg_jax.data.vectors import WordVectors
 from qg_jax.kernels.sinkhorn import sinkhorn
-from qg_jax.metrics.bleu import ORDERS
+from qg_jax.metrics.bleu import LINEAR_SCALE, ORDERS
 from qg_jax.objectives.rewards.host import FARTHEST
 from qg_jax.text.vocab import END, PAD, UNKNOWN
 
@@ -17,6 +18,7 @@ from qg_jax.text.vocab import END, PAD, UNKNOWN
 class DeviceReward(NamedTuple):
     vectors: WordVectors
     wmd_weight: float
+    word_cost: float | None = None
 
     def __call__(
         self, questions: Int[Array, "batch slot time"], references: Int[Array, "batch length"]
@@ -24,7 +26,10 @@ class DeviceReward(NamedTuple):
         """Both hold words, then END and PAD."""
 
         def one(question: Array, reference: Array) -> Array:
-            reward = sentence_bleu(question, reference)
+            if self.word_cost is None:
+                reward = sentence_bleu(question, reference)
+            else:
+                reward = linear_bleu(question, reference, self.word_cost)
             if self.wmd_weight:
                 distance = word_movers_distance(self.vectors, question, reference)
                 reward -= self.wmd_weight * distance / jnp.maximum(_is_word(question).sum(), 1)
@@ -35,20 +40,30 @@ class DeviceReward(NamedTuple):
 
 def sentence_bleu(question: Int[Array, "time"], reference: Int[Array, "length"]) -> Array:
     length, wanted = _is_word(question).sum(), _is_word(reference).sum()
+    product = jnp.float32(1)
+    for n, matches in zip(ORDERS, _matches(question, reference), strict=True):
+        product *= (matches + (n > 1)) / jnp.maximum(jnp.maximum(length - n + 1, 0) + (n > 1), 1)
+    brevity = jnp.exp(jnp.minimum(0, 1 - wanted / jnp.maximum(length, 1)))
+    return brevity * product ** (1 / len(ORDERS))
+
+
+def linear_bleu(question: Array, reference: Array, word_cost: float) -> Array:
+    gain = sum(2**i * matches for i, matches in enumerate(_matches(question, reference)))
+    return LINEAR_SCALE * (gain - word_cost * _is_word(question).sum())
+
+
+def _matches(question: Array, reference: Array) -> Iterator[Array]:
+    """Of each order."""
     can_match = (_is_word(question) & (question != UNKNOWN))[:, None]
     words = [can_match & (question[:, None] == other) for other in (question, reference)]
     repeated, shared = words  # Whether the n-grams that start at two places are equal.
-    product = jnp.float32(1)
-    for n in ORDERS:
+    for _ in ORDERS:
         # The k-th use of an n-gram counts if the reference has it k times.
-        matches = (jnp.tril(repeated, -1).sum(axis=1) < shared.sum(axis=1)).sum()
-        product *= (matches + (n > 1)) / jnp.maximum(jnp.maximum(length - n + 1, 0) + (n > 1), 1)
+        yield (jnp.tril(repeated, -1).sum(axis=1) < shared.sum(axis=1)).sum()
         repeated, shared = (
             same & jnp.pad(grams[1:, 1:], ((0, 1), (0, 1)))
             for same, grams in zip(words, (repeated, shared), strict=True)
         )
-    brevity = jnp.exp(jnp.minimum(0, 1 - wanted / jnp.maximum(length, 1)))
-    return brevity * product ** (1 / len(ORDERS))
 
 
 def word_movers_distance(vectors: WordVectors, a: Int[Array, "n"], b: Int[Array, "m"]) -> Array:

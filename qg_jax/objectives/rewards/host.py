@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qg_jax.data.vectors import WordVectors
-from qg_jax.metrics.bleu import sentence_bleu
+from qg_jax.metrics.bleu import linear_bleu, sentence_bleu
 from qg_jax.text.vocab import UNKNOWN
 
 FARTHEST = 2.0  # Between unit vectors.
@@ -41,10 +41,15 @@ def word_movers_distance(vectors: WordVectors, a: Sequence[int], b: Sequence[int
 class Reward:
     vectors: WordVectors
     wmd_weight: float
+    word_cost: float | None = None  # With one, the BLEU is the linear form.
 
     def __call__(self, question: Sequence[int], reference: Sequence[int]) -> float:
         # UNKNOWN stands for many words, so it matches nothing, itself included.
-        reward = sentence_bleu([-1 if i == UNKNOWN else i for i in question], reference)
+        words = [-1 if i == UNKNOWN else i for i in question]
+        if self.word_cost is None:
+            reward = sentence_bleu(words, reference)
+        else:
+            reward = linear_bleu(words, reference, self.word_cost)
         if self.wmd_weight:
             distance = word_movers_distance(self.vectors, question, reference)
             reward -= self.wmd_weight * distance / max(len(question), 1)

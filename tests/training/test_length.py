@@ -1,0 +1,49 @@
+"""Fitting the length penalty, and resuming a run that began before there was one."""
+
+import json
+
+import pytest
+
+from qg_jax.evaluation.length import fitted
+from qg_jax.evaluation.predictions import Prediction
+from qg_jax.export.folder import load_settings
+from tests.runs import metrics_of
+
+WORDS = [f"w{n}" for n in range(2000)]
+
+
+@pytest.mark.parametrize(("slope", "right"), [(0.27, 1.0), (0.15, 0.7), (0.5, 1.3), (0, 1.0)])
+def test_the_power_is_found_at_which_questions_are_as_long_as_their_references(slope, right):
+    asked = []
+
+    def search(power):
+        asked.append(power)
+        words = WORDS[: round(1000 * (1 + slope * (power - right)))]
+        return [Prediction(1, "", " ".join(words), " ".join(WORDS[:1000]))]
+
+    assert fitted(search, 1.0, "per_example").power == pytest.approx(right, abs=0.011)
+    assert len(asked) == (1 if right == 1 else 3)
+
+
+def test_the_exported_model_has_the_power_that_its_scores_came_from(cli, tiny, finished):
+    config = json.loads((path := finished / "config.json").read_text())
+    config["decode"]["fit_length"] = True
+    path.write_text(json.dumps(config))
+    before = metrics_of(finished)["run"]["dev_bleu4_by_stage"]
+    (finished / "metrics.json").unlink()
+    assert cli(*tiny, "--config.decode.fit_length=true", "--workdir", finished)[0] == 0
+    run = (metrics := metrics_of(finished))["run"]
+    assert all(run["dev_bleu4_by_stage"][stage] >= score for stage, score in before.items())
+    power = run["length_power_by_stage"][run["best"]["stage"]]
+    assert load_settings(finished).decode.length_power == power
+    assert json.loads(cli("evaluate", "--model", finished)[1]) == metrics["test"]
+
+
+def test_a_run_from_before_a_key_resumes_though_its_config_now_sets_it(cli, tiny, finished):
+    config = json.loads((path := finished / "config.json").read_text())
+    del config["decode"]["fit_length"], config["scst"]["bleu"]
+    path.write_text(json.dumps(config))
+    flags = "--config.scst.bleu=linear", "--config.decode.fit_length=true", "--workdir", finished
+    for _ in range(2):
+        status, _, error = cli(*tiny, *flags)
+        assert status == 0 and "before scst.bleu existed" in error and "finished already" in error
