@@ -27,7 +27,7 @@ FAMILY = transformer.FAMILY._replace(settings=Settings, table=None)
 def test_the_flat_keys_hold_every_familys_and_map_back(name):
     settings = config.resolve(name, {})
     keys = to_dict(settings)
-    assert len(keys["model"]) == 34 and {"hops", "blocks"} <= keys["model"].keys()
+    assert len(keys["model"]) == 37 and {"hops", "blocks"} <= keys["model"].keys()
     assert from_dict(keys) == settings
     assert hasattr(settings.model, "hops") != hasattr(settings.model, "blocks")
 
@@ -40,7 +40,7 @@ def test_one_folder_and_one_line_add_a_family(tmp_path):
     (package / "models" / "twin").mkdir()
     (package / "models" / "twin" / "__init__.py").write_text(FAMILY)
     registry = package / "models" / "registry.py"
-    registry.write_text(registry.read_text().replace('"transformer")', '"transformer", "twin")'))
+    registry.write_text(registry.read_text().replace('"t5")', '"t5", "twin")'))
 
     flags = "--config=transformer", "--config.model.family=twin", "--config.model.width=16"
     status, out, error = outcome(python("-m", "qg_jax.main", *flags, "--dry_run", cwd=tmp_path))
