@@ -197,7 +197,7 @@ def test_each_command_has_help_with_the_flags_that_the_docs_list(cli, capsys):
     page = (ROOT / "docs" / "command-line.md").read_text()
     rows = re.findall(r"^\| `([a-z]+)[^|]*\| (`--[^|]*)\|", page, re.MULTILINE)
     overview = help_of(cli, capsys)
-    assert len(rows) == 11 and "--config.KEY=VALUE" in overview
+    assert len(rows) == 12 and "--config.KEY=VALUE" in overview
     shared = {"--help", "--version", "--coordinator", "--num_processes", "--process_id"}
     for command, listed in rows:
         assert f" {command} " in overview

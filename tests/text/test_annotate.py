@@ -53,7 +53,7 @@ def test_the_source_is_the_answers_sentence_with_a_real_parse():
         t.word for t in example.source
     ]
     assert example.answer == (3, 4)
-    assert example.source[3][3:] == (True, "NNP", "GPE", -1, False)
+    assert example.source[3][3:8] == (True, "NNP", "GPE", -1, False)
     assert [token.head == 0 for token in example.source] == [i == 2 for i in range(7)]
 
 

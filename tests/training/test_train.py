@@ -14,11 +14,12 @@ from tensorboardX.proto.event_pb2 import Event
 
 from qg_jax import config
 from qg_jax.data.prepare import prepare_store
+from qg_jax.evaluation import length
 from qg_jax.evaluation.predict import beam_predictions
 from qg_jax.evaluation.predictions import read_predictions, score_predictions
 from qg_jax.export.folder import load_model
 from qg_jax.objectives.settings import StageSettings
-from qg_jax.training import finish, stage
+from qg_jax.training import stage
 from qg_jax.training.checkpoints import Checkpoints, Progress
 from qg_jax.training.step import TrainStep
 from qg_jax.training.workdir import Workdir
@@ -129,7 +130,7 @@ def test_stage_two_starts_from_the_best_and_a_worse_one_is_not_exported(
 ):
     # SCST wins by greedy search, and loses by the beam search that is reported.
     scores = iter([5, 9, 7, 8, 12, 18.77, 18.35])
-    for module in (stage, finish):
+    for module in (stage, length):
         monkeypatch.setattr(
             module, "score_predictions", lambda _: {"per_example": {"bleu4": next(scores)}}
         )
