@@ -31,7 +31,7 @@ class QuestionGenerator:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> "QuestionGenerator":
-        """Opens a model folder or a workdir, of any family. Without one, the bundled model."""
+        """Opens "best", or a model folder or workdir of any family. By default, "bundled"."""
         _refuse_fork()
         return cls(Pipeline(load_model(BUNDLED if path is None else Path(path).expanduser())))
 

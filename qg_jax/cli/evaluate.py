@@ -17,7 +17,7 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--model",
         type=path,
-        help="a model folder, a workdir, or bundled; the config's run by default",
+        help="a model folder, a workdir, bundled or best; the config's run by default",
     )
     add_config(parser, unless_given="the model's by default")
     parser.add_argument("--output", type=path, help="a JSON Lines file to write the questions to")

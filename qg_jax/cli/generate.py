@@ -44,7 +44,7 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--model",
         type=path,
-        help="a model folder, a workdir, a T5's name on the hub, or bundled, which is the default",
+        help="bundled (the default), best, a model folder, a workdir, or a T5's name on the hub",
     )
     parser.add_argument("--answer", help="what to ask about; without it, answers are proposed")
     parser.add_argument("--answer_start", metavar="N", help="the answer's character offset")

@@ -12,7 +12,7 @@ from qg_jax.cli.flags import (
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("--model", type=path, help="a model folder, a workdir, or bundled")
+    parser.add_argument("--model", type=path, help="a model folder, a workdir, bundled or best")
     parser.add_argument("--output", type=path, help="the new model folder")
     parser.add_argument("--words", type=count, metavar="N", help="how many to keep; all by default")
     parser.add_argument("--copy_names", action="store_true", help="never invent a name or a number")

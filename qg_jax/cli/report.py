@@ -15,7 +15,7 @@ def add_flags(parser: ArgumentParser) -> None:
         nargs="*",
         type=path,
         metavar="PATH",
-        help="workdirs, sweeps' folders, bundled, model folders, or files of questions",
+        help="workdirs, sweeps' folders, bundled, best, model folders, or files of questions",
     )
     parser.add_argument(
         "--output", type=path, default="report.html", help="the page; report.html by default"

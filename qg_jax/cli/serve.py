@@ -10,7 +10,7 @@ from qg_jax.errors import UserError
 
 def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--model", type=path, help="a model folder, a workdir, or bundled, which is the default"
+        "--model", type=path, help="bundled (the default), best, a model folder or a workdir"
     )
     parser.add_argument(
         "--host", default="127.0.0.1", help="where to listen; by default only for this computer"

@@ -146,7 +146,9 @@ def _stores(
         if not folder.is_dir():
             assets.make_room(folder)
             rows, counts = unprepared[part]
-            examples = annotate(rows, pipeline, data.max_source_words, counts, f"Parsing {part}")
+            examples = annotate(
+                rows, pipeline, data.max_source_words, counts, f"Parsing {part}", data.context
+            )
             Store.build(examples, counts).save(folder)
         stores[part] = store = Store.open(folder)
         notes = "".join(f"; {what}: {count}" for what, count in store.counts.items())
@@ -157,6 +159,7 @@ def _stores(
 def _store_folder(data: DataSettings, part: str, source: Source) -> Path:
     parser = assets.pipeline_identity(data.parser)
     inputs = [FORMAT_VERSION, source.digest, data.cap(part), data.max_source_words, parser]
+    inputs += [f"context {data.context}"] if data.context else []
     return assets.cache_dir() / "prepared" / f"examples-{assets.fingerprint(inputs)}"
 
 

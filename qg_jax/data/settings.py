@@ -17,6 +17,7 @@ class DataSettings:
     columns: str = ""
     max_train_examples: int = at_least(0, 0)
     max_eval_examples: int = at_least(0, 0)
+    context: int = at_least(0, 0)
     max_source_words: int = at_least(128, 1)
     max_question_words: int = at_least(40, 1)
     vocab_size: int = at_least(70_000, 1)

@@ -42,7 +42,7 @@ class Store:
     pos_tags: Sequence[str]
     ner_tags: Sequence[str]
     counts: Mapping[str, int]  # What preparing skipped or adjusted.
-    labels: Path | Sequence[Sequence[Any]]  # Id and context of each example, or their file.
+    labels: Path | Sequence[Sequence[Any]]  # Each id, context and any surroundings, or their file.
 
     def __len__(self) -> int:
         return len(self.arrays.answers)
@@ -69,7 +69,7 @@ class Store:
             question_offsets=np.cumsum([0, *(len(example.question) for example in examples)]),
             question_words=numbered((w for e in examples for w in e.question), words, np.int32),
         )
-        labels = [(example.id, example.context) for example in examples]
+        labels = [(x.id, x.context, x.surroundings)[: 2 + bool(x.surroundings)] for x in examples]
         return cls(arrays, list(words), list(pos), list(ner), dict(counts), labels)
 
     @classmethod
@@ -82,13 +82,21 @@ class Store:
         with staged(folder) as scratch:
             header = {n: getattr(self, n) for n in ("counts", "pos_tags", "ner_tags", "words")}
             write_json(scratch / "store.json", {"format_version": FORMAT_VERSION, **header})
-            write_json(scratch / "labels.json", self.ids_and_contexts)
+            write_json(scratch / "labels.json", self._labels)
             for name, array in self.arrays._asdict().items():
                 np.save(scratch / f"{name}.npy", array, allow_pickle=False)
 
     @functools.cached_property
     def ids_and_contexts(self) -> Sequence[Sequence[Any]]:
+        return [label[:2] if len(label) > 2 else label for label in self._labels]
+
+    @functools.cached_property
+    def _labels(self) -> Sequence[Sequence[Any]]:
         return read_json(self.labels) if isinstance(self.labels, Path) else self.labels
+
+    def text(self, i: int) -> str:
+        """What the source's tokens were cut from."""
+        return self._labels[i][-1]
 
     @functools.cached_property
     def lengths(self) -> np.ndarray:
@@ -109,7 +117,7 @@ class Store:
         """The source's words with their capitals, and with ordinary brackets and quotes."""
         start, end = self.arrays.source_offsets[i : i + 2]
         capitals = self.arrays.capitals[start:end].tolist()
-        return as_written(self.source(i), capitals, self.ids_and_contexts[i][1])
+        return as_written(self.source(i), capitals, self.text(i))
 
     def example(self, i: int) -> Example:
         """The stored example, but for its tokens' character offsets."""
@@ -119,8 +127,8 @@ class Store:
             Token(word, 0, 0, capital, self.pos_tags[pos], self.ner_tags[ner], head, opens)
             for word, capital, pos, ner, head, opens in zip(self.source(i), *columns, strict=True)
         )
-        (name, context), (first, end) = self.ids_and_contexts[i], a.answers[i].tolist()
-        return Example(name, context, source, (first, end), tuple(self.question(i)))
+        (name, context, *others), (first, end) = self._labels[i], a.answers[i].tolist()
+        return Example(name, context, source, (first, end), tuple(self.question(i)), *others)
 
     def question(self, i: int) -> list[str]:
         start, end = self.arrays.question_offsets[i : i + 2]

@@ -24,7 +24,8 @@ from qg_jax.settings import Settings, from_dict, to_dict
 from qg_jax.text.vocab import Vocabulary
 
 FORMAT_VERSION = 2
-BUNDLED, _BUNDLED_NAME = Path(__file__).parents[1] / "bundled", Path("bundled")
+BUNDLED, BEST = (Path(__file__).parents[1] / name for name in ("bundled", "best"))
+_SHIPPED = {Path(folder.name): folder for folder in (BUNDLED, BEST)}
 _TABLE, _PRETRAINED = "vectors.table", "vectors.pretrained"
 
 
@@ -103,16 +104,16 @@ def load_model(path: Path) -> SavedModel:
 
 def is_model_folder(path: Path) -> bool:
     """Unlike a workdir, or a folder of workdirs."""
-    return (path / "model.safetensors").is_file() or (path == _BUNDLED_NAME and not path.exists())
+    return (path / "model.safetensors").is_file() or (path in _SHIPPED and not path.exists())
 
 
 def model_folder(path: Path) -> Path:
-    """The name "bundled" stands for the package's model, unless a model of the user's has it."""
+    """The names "bundled" and "best" are the package's models, unless the user's own has one."""
     folder = path / "model" if (path / "model").is_dir() else path
     if (folder / "model.safetensors").is_file():
         return folder
-    if path == _BUNDLED_NAME:
-        return model_folder(BUNDLED)
+    if path in _SHIPPED:
+        return model_folder(_SHIPPED[path])
     raise UserError(f"{path} is neither a model folder nor a workdir that holds one.")
 
 

@@ -102,8 +102,14 @@ class Pipeline:
         if (wanted.choices or wanted.verify) and not self.reads_answer:
             name = "choices" if wanted.choices else "verify"
             raise UserError(f"{name} needs a model that asks about answers, and this reads none.")
-        count, words = wanted.num_questions, self._settings.data.max_source_words
-        scope = Scope(self.reads_answer, words, count and 3 * count, bool(wanted.choices))
+        count, data = wanted.num_questions, self._settings.data
+        scope = Scope(
+            self.reads_answer,
+            data.max_source_words,
+            count and 3 * count,
+            bool(wanted.choices),
+            data.context,
+        )
         pending = dict(enumerate(requests))
         while pending:
             found, candidates = self._attempt(pending, scope, job)

@@ -41,6 +41,7 @@ class Scope(NamedTuple):
     max_words: int
     effort: int | None  # About how many questions to choose from; None for some on every sentence.
     needs_others: bool = False  # Whether the text round a given answer is wanted too, for choices.
+    context: int = 0  # The model's data.context.
 
 
 class Found(NamedTuple):
@@ -53,6 +54,8 @@ class _Sentence(NamedTuple):
     piece: Span
     own: Worded
     reading: Reading
+    before: Sequence[Token]  # The rest of its piece.
+    after: Sequence[Token]
 
 
 class _Proposal(NamedTuple):
@@ -120,7 +123,8 @@ def _sentences(document: Document, parses: Mapping[Span, list[Token]]) -> Iterat
             before = None
         for first, end in phrases.sentences(tokens):
             own = Worded(tokens[first:end], text)
-            yield _Sentence(piece, own, reading := standing_alone(own, before))
+            reading = standing_alone(own, before)
+            yield _Sentence(piece, own, reading, tokens[:first], tokens[end:])
             before, last_end = reading.worded, piece[1]
 
 
@@ -190,7 +194,7 @@ def _given(request: Request, piece: Span, tokens: list[Token], scope: Scope) -> 
 def _proposed(sentence: _Sentence, proposal: _Proposal, scope: Scope) -> Topic:
     (first, end), read = sentence.reading.place_of(proposal.span), sentence.reading.worded
     example, is_windowed = _example(
-        read, (read.tokens[first].start, read.tokens[end - 1].end), scope
+        _in_context(sentence, scope), (read.tokens[first].start, read.tokens[end - 1].end), scope
     )
     whole, answer = (
         _place(sentence, sentence.own.tokens),
@@ -208,8 +212,20 @@ def _windows(sentence: _Sentence, scope: Scope) -> Iterator[Topic]:
     has_words = any(token.word.isalnum() for token in read.tokens)
     for first in range(0, len(read.tokens) * has_words, scope.max_words):
         window = read.tokens[first : first + scope.max_words]
-        example, is_windowed = _example(read, (window[0].start, window[-1].end), scope)
+        example, is_windowed = _example(
+            _in_context(sentence, scope), (window[0].start, window[-1].end), scope
+        )
         yield Topic(example, read.text, whole[0] + first, whole, None, is_windowed)
+
+
+def _in_context(sentence: _Sentence, scope: Scope) -> Worded:
+    """As the model reads it. A referent in place of a pronoun moves the words after it."""
+    read = sentence.reading.worded
+    if not scope.context:
+        return read
+    shift = len(read.text) - len(sentence.own.text)
+    after = (x._replace(start=x.start + shift, end=x.end + shift) for x in sentence.after)
+    return Worded([*sentence.before, *read.tokens, *after], read.text)
 
 
 def _place(sentence: _Sentence, words: Sequence[Token]) -> Span:
@@ -220,5 +236,5 @@ def _example(worded: Worded, answer: Span, scope: Scope) -> tuple[Example, bool]
     """Also whether the model reads only a window of it."""
     counts: Counter[str] = Counter()
     row = Row(0, Passage(worded.text), answer, "")
-    example = make_example(row, list(worded.tokens), [], scope.max_words, counts)
+    example = make_example(row, list(worded.tokens), [], scope.max_words, counts, scope.context)
     return example, any("window" in what for what in counts)

@@ -189,13 +189,18 @@ def _product(x: Array, kernel: Array) -> Array:
     return jnp.einsum("...bni,bio->...bno", x.astype(kernel.dtype), kernel).astype(jnp.float32)
 
 
-@jax.custom_jvp
+@jax.custom_vjp
 def _known(x: Array, kernel: Array, product: Array) -> Array:
     """A product that is not computed again, but still passes its gradient on to `x`."""
     return product
 
 
-_known.defjvp(lambda values, d: (values[2], _product(d[0], values[1]) + d[2]))
+def _known_backward(factors: tuple[Array, Array], d: Array) -> tuple[Array, None, Array]:
+    x, kernel = factors
+    return jax.vjp(lambda x: _product(x, kernel), x)[1](d)[0], None, d
+
+
+_known.defvjp(lambda x, kernel, product: (product, (x, kernel)), _known_backward)
 
 
 def _at(tree: Any, t: Any) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from qg_jax.kernels.products import is_narrow, narrow_product
 from qg_jax.numerics import IMPOSSIBLE
 from qg_jax.runtime import tuning
 from qg_jax.text.vocab import END, FIRST_WORD
@@ -162,4 +163,6 @@ def _blocks(layer: OutputLayer, features: Array) -> tuple[Array, Array, Callable
 def product(a: Array, b: Array, layer: OutputLayer) -> Array:
     """The factors have the table's precision, and the sums always float32's."""
     dtype = layer.matrix.dtype
+    if is_narrow(layer.matrix):
+        return narrow_product(a.astype(dtype), b.astype(dtype))
     return jnp.matmul(a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)

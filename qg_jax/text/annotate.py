@@ -24,7 +24,12 @@ _CHARACTERS_PER_WORKER = 150_000
 
 
 def annotate(
-    rows: Sequence[Row], pipeline: Path, max_words: int, counts: Counter[str], label: str
+    rows: Sequence[Row],
+    pipeline: Path,
+    max_words: int,
+    counts: Counter[str],
+    label: str,
+    neighbours: int = 0,
 ) -> list[Example]:
     """One Example for each row, in order. Each distinct passage is parsed once."""
     places: dict[Passage, list[int]] = {}
@@ -36,7 +41,9 @@ def annotate(
         for place in places[passage]:
             question = rows[place].question
             words = treebank.tokenize(question) if passage.capitals is None else question.split(" ")
-            examples[place] = make_example(rows[place], tokens, words, max_words, counts)
+            examples[place] = make_example(
+                rows[place], tokens, words, max_words, counts, neighbours
+            )
     return [examples[place] for place in range(len(rows))]
 
 

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def adopted(settings: Settings) -> Settings:
-    """With the model's architecture. Its parser and vectors too, unless the config names others."""
+    """With the model's architecture, and its parser, vectors and context unless others are set."""
     if not settings.init_from:
         return settings
     path = assets.local_path(settings.init_from, "init_from").expanduser()
@@ -48,7 +48,7 @@ def adopted(settings: Settings) -> Settings:
         log.warning("init_from keeps its own architecture. Not used: %s", ", ".join(unused))
     tools = {
         name: getattr(theirs.data, name)
-        for name in ("parser", "vectors")
+        for name in ("parser", "vectors", "context")
         if f"data.{name}" not in given
     }
     return dataclasses.replace(

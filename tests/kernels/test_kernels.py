@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from qg_jax.kernels import attention, rows, scan, sinkhorn, softmax
-from qg_jax.kernels.products import project, tiled
+from qg_jax.kernels.products import narrow_product, project, tiled
 from qg_jax.numerics import padded
 
 
@@ -25,6 +25,16 @@ def assert_same_gradients(ours, plain, *arguments):
 
     for a, b in zip(results(ours), results(plain), strict=True):
         assert_allclose(a, b, atol=1e-5)
+
+
+def test_a_narrow_product_and_its_gradients_are_those_of_the_rounded_factors():
+    a, b, d = (jnp.asarray(normal(*x), jnp.bfloat16) for x in ((7, 40), (40, 9), (7, 9)))
+    found, pull = jax.vjp(narrow_product, a, b)
+    d_a, d_b = pull(d.astype(jnp.float32))
+    a, b, d, d_a, d_b = (np.asarray(x, np.float64) for x in (a, b, d, d_a, d_b))
+    assert_allclose(found, a @ b, atol=1e-5)
+    assert_allclose(d_a, d @ b.T, rtol=2**-8, atol=1e-6)
+    assert_allclose(d_b, a.T @ d, rtol=2**-8, atol=1e-6)
 
 
 def cell(multiply, scale, h, x):

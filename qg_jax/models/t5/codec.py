@@ -84,7 +84,7 @@ class _Ragged:
 def _passage(store: Store, row: int) -> tuple[str, str, str]:
     """The text before the answer, the answer, and the text after it."""
     first, end = store.arrays.answers[row].tolist()
-    parts = prose.spaced(store.source(row), store.written(row), store.ids_and_contexts[row][1])
+    parts = prose.spaced(store.source(row), store.written(row), store.text(row))
     return "".join(parts[:first]), "".join(parts[first:end]), "".join(parts[end:])
 
 
