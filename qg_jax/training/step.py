@@ -104,6 +104,7 @@ class TrainStep:
     def parts(self, source_words: int) -> int:
         """Where long sources are split, it is because they are rare, and would set peak memory."""
         most = self.forms.words_per_part or source_words
+        most *= 2 if self._settings.model.lexicon.is_pretrained else 1  # A prompt, and in pieces.
         return self._settings.accumulation_steps * -(-source_words // most)
 
     def places(self, source_words: int) -> range:
