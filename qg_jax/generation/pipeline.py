@@ -193,7 +193,7 @@ class Pipeline:
             score *= not questions.gives_away(text, document.text[slice(*topic.answer)])
         question = Question(text, score, answer, start, request.as_written(topic.sentence))
         # The questions on a given answer are in the model's own order.
-        merit = likelihood if request.answer else questions.merit(text, likelihood, topic.worth)
+        merit = likelihood if request.answer else questions.merit(text, likelihood, topic)
         places = topic.position, topic.sentence, topic.answer
         return [Candidate(question, likelihood, *places, merit, topic.is_key)]
 

@@ -32,6 +32,7 @@ class Polisher(NamedTuple):
     def __call__(self, words: Sequence[str], source: Sequence[Token], text: str) -> str:
         """`text` is what the source's offsets refer to. Without any word, the result is empty."""
         words = _with_base_form(_whole_words(_trimmed(_balanced(words))), source)
+        words = _with_agreement(words, source)
         places = [_place(words, i, source) for i in range(len(words))]
         question = ""
         for i, (word, place) in enumerate(zip(words, places, strict=True)):
@@ -115,6 +116,19 @@ def _with_base_form(words: list[str], source: Sequence[Token]) -> list[str]:
         is_modifier = token and token.dep in ("amod", "acl", "compound")
         if token and token.pos in ("VBD", "VBZ", "VBN") and token.lemma and not is_modifier:
             return [*words[:i], token.lemma, *words[i + 1 :]] if token.lemma != "be" else words
+    return words
+
+
+def _with_agreement(words: list[str], source: Sequence[Token]) -> list[str]:
+    """As a subject, "who" or "what" is singular: "What carries", where the source has "carry"."""
+    for i in range(1, len(words) if words[:1] in (["who"], ["what"]) else 0):
+        place = _place(words, i, source)
+        if place is None or not source[place].pos.startswith("RB"):
+            is_plural = place is not None and source[place].pos == "VBP"
+            if is_plural and words[i] not in ("am", "are", "do", "have") and words[i].isalpha():
+                stem = re.sub(r"(?<=[^aeiou])y$", "ie", re.sub("([sxzo]|[cs]h)$", r"\1e", words[i]))
+                return [*words[:i], f"{stem}s", *words[i + 1 :]]
+            break
     return words
 
 

@@ -7,17 +7,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from qg_jax.generation import faults
 from qg_jax.generation.answers.key_terms import normal_form
 from qg_jax.generation.requests import Request
+from qg_jax.generation.topics import Topic
 from qg_jax.readers.row import Span
 
 # What a further question should not share with the chosen ones. Each in turn asks less.
-_PREFERENCES = (
-    *(("stretch", "answer"), ("stretch",), ("sentence", "answer"), ("sentence",)),
-    *(("answer",), ("topic",), ()),
-)
-_NEEDS_CONTEXT = {"this", "these", "those", "it", "they", "he", "she", "them", "we", "you", "i"}
-_CONFIDENCE, _FAULT = 3.0, 1.5  # In the log-odds of an answer's worth.
+_PREFERENCES = (("sentence", "answer"), ("sentence",), ("answer",), ("topic",), ())
+_CONFIDENCE, _MARGIN = 15.0, 2.0  # In the log-odds of an answer's worth.
 
 
 @dataclass(frozen=True)
@@ -81,12 +79,13 @@ def gives_away(question: str, answer: str) -> bool:
     return bool(words) and f" {' '.join(words)} " in f" {' '.join(_words(question))} "
 
 
-def merit(question: str, likelihood: float, worth: float) -> float:
+def merit(question: str, likelihood: float, topic: Topic) -> float:
     """How good a choice a question is, from its answer's worth and its own wording."""
-    words = _words(question)
-    content = [word for word in words if len(word) > 3]
-    faults = bool(_NEEDS_CONTEXT & {*words}) + (len({*content}) < len(content)) + (len(words) < 5)
-    return worth + _CONFIDENCE * likelihood - _FAULT * faults
+    cost = faults.cost(faults.of_wording(question))
+    if topic.answer:
+        example = topic.example
+        cost += faults.cost(faults.of_question(question, example.source, example.answer))
+    return topic.worth + _CONFIDENCE * likelihood - cost
 
 
 def distinct(candidates: Iterable[Candidate], n_best: int) -> list[Candidate]:
@@ -111,7 +110,8 @@ def spread(ranked: Sequence[Candidate], count: int, length: int) -> list[Candida
     """`count` questions on a text of that length, strongest first.
 
     They are on its key terms, then the best of each stretch that has none, and then the others.
-    A sentence or an answer comes up again only when the others are used up.
+    One whose merit is well under that of the best `count` gets no such turn. A sentence or an
+    answer comes up again only when the others are used up.
     """
     chosen: dict[int, Candidate] = {}
     used: Counter[tuple[str, object]] = Counter()
@@ -130,7 +130,10 @@ def spread(ranked: Sequence[Candidate], count: int, length: int) -> list[Candida
                 used.update(marks.items())
 
     sound = [(i, one) for i, one in enumerate(ranked) if one.question.score > 0]
-    take(((i, x) for i, x in sound if x.is_key), {"stretch": 3, "sentence": 1, "answer": 1})
+    floor = min((one.merit for _, one in sound[:count]), default=0) - _MARGIN
+    fair = [(i, one) for i, one in sound if one.merit >= floor]
+    take(((i, x) for i, x in fair if x.is_key), {"stretch": 3, "sentence": 1, "answer": 1})
+    take(fair, {"stretch": 1, "answer": 1})
     for new in _PREFERENCES:
         take(sound, dict.fromkeys(new, 1))
     take(enumerate(ranked), {})

@@ -15,13 +15,26 @@ from qg_jax.decoding.search import Hypotheses
 from qg_jax.evaluation.predictor import Predictor
 from qg_jax.export.folder import SavedModel
 from qg_jax.generation.journal import Journal
-from qg_jax.runtime import compiler, devices
+from qg_jax.numerics import round_up
+from qg_jax.runtime import compiler, devices, tuning
 from qg_jax.text.example import Example
 from qg_jax.text.vocab import PAD
 
-_SLOTS = 160  # Beams in a full batch.
 _FEW_EXAMPLES = 4  # So few are searched one by one, which is quickest and compiles least.
 _BATCHES_AHEAD = 2
+
+
+class Sizes(NamedTuple):
+    slots: int = 160  # Beams in a full batch.
+    padded: Callable[[int], int] = lambda words: max(32, 1 << (words - 1).bit_length())
+
+    def rows(self, width: int) -> int:
+        return max(1, self.slots // width)
+
+
+# For a large model on a CPU, where padding and filler soon cost more than compiling another shape.
+_TIGHT = Sizes(80, lambda words: round_up(words, 32))
+_USUAL = Sizes()
 
 
 class Task(NamedTuple):
@@ -45,6 +58,8 @@ class Searcher:
             (model.params, model.architecture.frozen(model.vectors.table))
         )
         self._predictors: dict[int, Predictor] = {}
+        is_large = model.settings.model.lexicon.is_pretrained
+        self._sizes = _TIGHT if is_large and tuning.current().skips_padding else _USUAL
 
     def search(
         self, groups: Iterable[Sequence[Task]], journal: Journal | None = None
@@ -64,7 +79,7 @@ class Searcher:
             return found
 
         running: deque[Callable[[], list[tuple[int, list[Beam]]]]] = deque()
-        for tasks, size in batches(groups):
+        for tasks, size in batches(groups, self._sizes):
             running.append(begun(tasks, size))
             if len(running) > _BATCHES_AHEAD:
                 yield from running.popleft()()
@@ -77,7 +92,7 @@ class Searcher:
             self._predictors[width] = Predictor(self._architecture, self._settings, width)
         store = Store.build([task.example for task in tasks], {})
         batcher = self._architecture.batcher(store, may_cache=False)
-        bucket = Bucket(_shape(batcher.extents), np.arange(len(tasks)))
+        bucket = Bucket(_shape(batcher.extents, self._sizes.padded), np.arange(len(tasks)))
         batch = batcher.batch(bucket, devices.own_places(size))
         predictor = self._predictors[width]
         return batcher, devices.start_beside(predictor, self._params, self._frozen, batch)
@@ -97,39 +112,33 @@ class Searcher:
             yield task.place, beams
 
 
-def batches(groups: Iterable[Sequence[Task]]) -> Iterator[tuple[Sequence[Task], int]]:
+def batches(
+    groups: Iterable[Sequence[Task]], sizes: Sizes = _USUAL
+) -> Iterator[tuple[Sequence[Task], int]]:
     """Tasks of one width and of like length, as soon as they fill a batch; and its size."""
     waiting: dict[tuple[int, int], list[Task]] = defaultdict(list)
     counts: Counter[int] = Counter()
     for group in groups:
         for task in sorted(group, key=_length):
-            kind = task.width, _padded(_length(task))
+            kind = task.width, sizes.padded(_length(task))
             waiting[kind].append(task)
             counts[task.width] += 1
-            if len(waiting[kind]) == _size(task.width):
-                yield waiting.pop(kind), _size(task.width)
+            if len(waiting[kind]) == sizes.rows(task.width):
+                yield waiting.pop(kind), sizes.rows(task.width)
     for width, count in counts.items():
         rest = sorted(
             (x for tasks in waiting.values() for x in tasks if x.width == width), key=_length
         )
-        size = 1 if count <= _FEW_EXAMPLES else _size(width)
+        size = 1 if count <= _FEW_EXAMPLES else sizes.rows(width)
         for start in range(0, len(rest), size):
             yield rest[start : start + size], size
-
-
-def _size(width: int) -> int:
-    return max(1, _SLOTS // width)
 
 
 def _length(task: Task) -> int:
     return len(task.example.source)
 
 
-def _padded(words: int) -> int:
-    return max(32, 1 << (words - 1).bit_length())
-
-
-def _shape(extents: np.ndarray) -> Shape:
+def _shape(extents: np.ndarray, padded: Callable[[int], int]) -> Shape:
     """Few shapes, and the same for all texts, so that the compilation cache has them."""
     source, answer, _ = extents.max(axis=0).tolist()
-    return Shape(_padded(source), answer and (8 if answer <= 8 else _padded(source)), 0)
+    return Shape(padded(source), answer and (8 if answer <= 8 else padded(source)), 0)

@@ -10,7 +10,7 @@ from qg_jax.generation.requests import Request
 from qg_jax.models.contextual.reader import Case, Reader
 
 _SPARE = 1  # Questions on each answer that are read, beyond those that are wanted.
-_AGREEMENT = 4.0  # In the log-odds of an answer's worth.
+_AGREEMENT = 8.0  # In the log-odds of an answer's worth.
 _AT_ONCE = 64
 
 

@@ -59,7 +59,12 @@ def trimmed(sentence: Sequence[Token], span: Span) -> Span:
 def is_whole(text: str, words: Sequence[Token]) -> bool:
     """Unlike either half of "can't"."""
     before, after = text[max(words[0].start - 2, 0) : words[0].start], text[words[-1].end :][:3]
-    return not re.search(r"\w['’]?$", before) and not re.match(r"\w|['’](?!s\b)\w", after)
+    is_suffix = re.match(r"-[^\W\d]", words[0].word) and before[-1:].strip()  # As in "$z$-axis".
+    return (
+        not is_suffix
+        and not re.search(r"\w['’]?$|::", before)
+        and not re.match(r"\w|::|['’](?!s\b)\w", after)
+    )
 
 
 def phrase_at(tokens: Sequence[Token], index: int) -> Span:

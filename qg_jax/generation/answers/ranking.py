@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from qg_jax.generation import faults
 from qg_jax.generation.answers import worth
 from qg_jax.generation.answers.candidates import candidates
 from qg_jax.generation.answers.key_terms import KeyTerms
@@ -30,7 +31,10 @@ def ranked(
         )
         if start is not None:
             weight = terms.weight(tokens, phrase, text)
-            found.append(Ranked(worth.log_odds(tokens, phrase) + weight, weight, (start, end)))
+            odds = worth.log_odds(tokens, phrase) - faults.cost(
+                faults.of_answer(tokens, phrase.span)
+            )
+            found.append(Ranked(odds + weight, weight, (start, end)))
     kept: list[Ranked] = []
     for one in sorted(found, reverse=True):
         if not any(one.span[0] < x.span[1] and x.span[0] < one.span[1] for x in kept):
