@@ -1,4 +1,4 @@
-"""The bundled model as a user installs it: the README's examples, fine-tuning, and its card."""
+"""The package's models as a user installs them: the README's examples, fine-tuning, the card."""
 
 import csv
 import json
@@ -8,19 +8,21 @@ import shlex
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from qg_jax import QuestionGenerator
-from qg_jax.export.folder import BUNDLED, load_model, model_folder
+from qg_jax.export.folder import BUNDLED, load_model, load_settings, model_folder
 from tests.generation.test_generate import CHAPTER, rows_of
 from tests.runs import ROOT
 from tests.studies.test_studies import Page
 
 README = (ROOT / "README.md").read_text()
 EXAMPLES = README[README.index("## Questions from your text") : README.index("## The papers")]
-COMMANDS, PROGRAM, OUTPUT = re.findall(r"```\w+\n(.*?)```", EXAMPLES, re.DOTALL)
+COMMANDS, PROGRAM, OUTPUT, ASK_BEST, ASKED_BY_BEST = re.findall(
+    r"```\w+\n(.*?)```", EXAMPLES, re.DOTALL
+)
 ASK, QUIZ, TUNE = (shlex.split(line)[1:] for line in COMMANDS.splitlines())
 
 
@@ -49,9 +51,16 @@ def from_wheel(site, tmp_path):
     return run
 
 
-def test_the_wheel_holds_the_model_in_25_megabytes(site):
-    sizes = {path.name: path.stat().st_size for path in (site / "qg_jax" / "bundled").iterdir()}
-    assert {"model.safetensors", "NOTICE.md"} <= sizes.keys() and sum(sizes.values()) <= 25e6
+@pytest.mark.parametrize(("name", "most"), [("bundled", 25e6), ("best", 8e6)])
+def test_the_wheel_holds_each_model_within_its_size(site, name, most):
+    sizes = {path.name: path.stat().st_size for path in (site / "qg_jax" / name).iterdir()}
+    assert {"model.safetensors", "NOTICE.md"} <= sizes.keys() and sum(sizes.values()) <= most
+
+
+def test_the_best_model_asks_what_the_readme_shows(from_wheel):
+    (row,) = rows_of(from_wheel(*shlex.split(ASK_BEST)[1:]))
+    assert row["question"] == ASKED_BY_BEST.strip()
+    assert not load_settings(Path("best")).data.max_eval_examples  # Or evaluate would score a part.
 
 
 def test_the_demo_runs_from_a_wheel_outside_the_checkout(from_wheel):
@@ -96,10 +105,10 @@ def test_a_model_of_the_users_keeps_the_name_bundled(tmp_path, monkeypatch):
     assert model_folder(Path("bundled")) == Path("bundled")
 
 
-def test_the_cards_sample_is_what_the_model_asks():
+def test_the_card_counts_its_sample():
     with (ROOT / "docs" / "model-card-sample.csv").open(encoding="utf-8", newline="") as lines:
-        rows = list(csv.DictReader(lines))
-    texts, answers = [row["context"] for row in rows], [row["answer"] or None for row in rows]
-    found = QuestionGenerator.load().generate(texts, answers)
-    same = [own[0].question == row["question"] for own, row in zip(found, rows, strict=True)]
-    assert len(same) == 50 and sum(same) >= 49  # Another processor may break a near tie otherwise.
+        counts = Counter((x["model"], x["model_labelled_verdict"]) for x in csv.DictReader(lines))
+    card = (ROOT / "docs" / "model-card.md").read_text(encoding="utf-8").lower()
+    assert counts.total() == 200
+    for _, verdict in counts:
+        assert f"| {verdict} | {counts['bundled', verdict]} | {counts['best', verdict]} |" in card

@@ -107,12 +107,15 @@ def test_n_best_gives_distinct_questions_best_first(generator):
 
 
 def test_num_questions_is_exact_and_spread_over_a_markdown_file(generate, tmp_path):
-    (path := tmp_path / "chapter.md").write_bytes(CHAPTER.replace("\n", "\r\n").encode("utf-16"))
+    # Its sentences are alike, since a stretch that has only poor questions is passed over.
+    facts = "".join(f"- {s[:-1]} *again*.\n\n" for s in SENTENCES if " built " in s)
+    chapter = f"# Title\n\n```\nx = 1\n```\n\n{facts}"
+    (path := tmp_path / "chapter.md").write_bytes(chapter.replace("\n", "\r\n").encode("utf-16"))
     status, out, error = generate("--input", path, "--num_questions=5")
     rows = rows_of(out)
     assert status == 0 and "headings (1), code blocks (1)" in error
-    assert_sound(rows, CHAPTER)
-    assert sorted(5 * row["answer_start"] // len(CHAPTER) for row in rows) == [0, 1, 2, 3, 4]
+    assert_sound(rows, chapter)
+    assert sorted(5 * row["answer_start"] // len(chapter) for row in rows) == [0, 1, 2, 3, 4]
     assert [row["score"] for row in rows] == sorted((row["score"] for row in rows), reverse=True)
     assert not any("*" in row["sentence"] for row in rows)
 

@@ -68,9 +68,15 @@ def test_a_folder_of_documents_gives_the_questions_of_their_clean_text(generate,
     (output := tmp_path / "out.jsonl").write_text("An earlier run's.")
     status, _, error = generate("--input", tmp_path, "--output", output)
     assert status == 2 and "not read (1): photo.png" in error and "chapter3.pdf" in error
-    wanted = [row["question"] for row in rows_of(generate("--text", documents.CLEAN)[1])]
+    # The PDF has a title, whose words count as a key term.
+    texts = {
+        "chapter2.pdf": f"{documents.TITLE}\n\n{documents.CLEAN}",
+        "chapter10.srt": documents.CLEAN,
+    }
     assert [(Path(row["source"]).name, row["question"]) for row in rows_of(output.read_text())] == [
-        (name, question) for name in ("chapter2.pdf", "chapter10.srt") for question in wanted
+        (name, row["question"])
+        for name, text in texts.items()
+        for row in rows_of(generate("--text", text)[1])
     ]
 
 

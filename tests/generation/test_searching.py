@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from qg_jax.generation.searching import Task, batches
+from qg_jax.generation.searching import Sizes, Task, batches
 from qg_jax.text.example import Example
 
 
@@ -40,3 +40,8 @@ def test_only_a_few_tasks_in_all_are_searched_one_by_one():
         return [size for _, size in batches([[task(n, 9) for n in range(count)]])]
 
     assert sizes(3) == [1, 1, 1] and sizes(35) == [32, 32]
+
+
+def test_a_large_model_can_have_smaller_batches():
+    made = batches([[task(n, 9) for n in range(35)]], Sizes(slots=80))
+    assert [(len(own), size) for own, size in made] == [(16, 16), (16, 16), (3, 16)]
