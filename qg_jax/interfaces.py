@@ -112,7 +112,8 @@ class Seq2Seq(Protocol):
 
     def step(
         self, memory: Any, state: Any, tokens: Int[Array, "batch slot"]
-    ) -> tuple[Readout, Any]: ...
+    ) -> tuple[Readout, Any]:
+        """A slot whose token is PAD is not open, and nothing reads what the step gives it."""
 
     def unroll(
         self, memory: Any, tokens: Int[Array, "batch slot time"], states: Any = None

@@ -54,6 +54,8 @@ def compile_step(kind: str, settings: Settings, target: str) -> tuple[jax.stages
         architecture = Architecture(
             settings.model, corpus.vocabulary, table.shape[1], settings.dtype
         )
+        if kind == "beam":
+            architecture = architecture.merged()
         params, frozen = architecture.blank_params(), architecture.frozen(table)
         batch = _batch(kind, settings, architecture)
         arguments: tuple[Any, ...]

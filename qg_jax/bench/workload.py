@@ -113,6 +113,8 @@ class Workload:
             settings.model, corpus.vocabulary, table.shape[1], settings.dtype
         )
         params = architecture.initial_params(settings.seed)
+        if kind == "beam":
+            architecture, params = architecture.merged(), architecture.merged_params(params)
         self._frozen = devices.replicate(architecture.frozen(table))
         self._architecture = architecture
         max_target = settings.data.max_question_words + 1 if kind in STAGES else 0

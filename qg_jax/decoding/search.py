@@ -131,14 +131,15 @@ def beam(
         parents = moves // choices.words.shape[-1]
         words = pick(choices.words.reshape(rows, -1), moves)
         hopeful = log_prob[:, :1] / (t + 1) ** power > ended_means[:, -1:]
+        log_prob = jnp.where(hopeful, log_prob, -jnp.inf)
         return _Beams(
             t=t + 1,
             state=jax.tree.map(
                 lambda x: x if _stays(x) else pick(x, parents), state, is_leaf=_stays
             ),
-            last=words,
+            last=jnp.where(log_prob > -jnp.inf, words, PAD),
             tokens=_written(pick(loop.tokens, parents), t, words),
-            log_prob=jnp.where(hopeful, log_prob, -jnp.inf),
+            log_prob=log_prob,
             ended=pick(ended, kept),
             ended_means=ended_means,
             steps=loop.steps + active.any(axis=1),
@@ -146,12 +147,13 @@ def beam(
         )
 
     blank = jnp.full((rows, width, length), PAD, jnp.int32)
+    is_open = (most >= 0) & (jnp.arange(width) == 0)
     first = _Beams(
         t=jnp.int32(0),
         state=state,
-        last=jnp.full((rows, width), START, jnp.int32),
+        last=jnp.where(is_open, jnp.int32(START), PAD),
         tokens=blank,
-        log_prob=jnp.where((most >= 0) & (jnp.arange(width) == 0), 0.0, -jnp.inf),
+        log_prob=jnp.where(is_open, 0.0, -jnp.inf),
         ended=blank,
         ended_means=jnp.full((rows, width), -jnp.inf),
         steps=jnp.zeros(rows, jnp.int32),

@@ -22,7 +22,7 @@ from qg_jax.settings import Settings
 
 # Padding costs search little, since most of its work is in the output layer.
 _DECODING_BUCKETS = 4
-_USUAL_WORDS = 20
+_USUAL_WORDS, _USUAL_PIECES = 20, 36
 _ROW_STEP = 8
 # Searches a batch. A number lowers decode.max_words to it.
 Decode = Callable[[Batch, int | None], Hypotheses]
@@ -35,11 +35,13 @@ class BeamSearch:
         self, model: SavedModel, settings: Settings, before_batch: Callable[[], None] = lambda: None
     ) -> None:
         self._settings, self._before_batch = settings, before_batch
-        self._architecture = architecture = model.architecture.in_precision(settings.dtype)
+        self._architecture = model.architecture
+        architecture = model.architecture.in_precision(settings.dtype).merged()
         self._predictor = Predictor(architecture, settings.decode, settings.decode.beam_size)
         self._frozen = devices.replicate(architecture.frozen(model.vectors.table))
 
     def __call__(self, params: Weights, store: Store, part: str) -> list[Prediction]:
+        params = self._architecture.merged_params(params)
         predictor, weights = self._predictor, (devices.replicate(params), self._frozen)
 
         def decode(batch: Batch, most: int | None) -> Hypotheses:
@@ -97,13 +99,14 @@ def predict(decode: Decode, batcher: Batcher, batch_size: int, label: str) -> li
     questions: dict[int, str] = {}
     is_open = stands_for == np.arange(len(store))
     shapes, given_up = decoding_buckets(batcher, batch_size), 0
+    usual = _USUAL_PIECES if batcher.vocabulary.subwords else _USUAL_WORDS
 
     def started(
         buckets: list[Bucket], is_last_pass: bool
     ) -> Iterator[tuple[Hypotheses, int | None]]:
         for bucket in buckets:
             is_usual = not is_last_pass and given_up <= batch_size + len(questions) // 4
-            most = _USUAL_WORDS if is_usual else None
+            most = usual if is_usual else None
             yield decode(batcher.batch(bucket, devices.own_places(batch_size)), most), most
 
     with tqdm(total=int(is_open.sum()), desc=label, unit=" examples", leave=False) as bar:

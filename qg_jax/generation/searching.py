@@ -52,10 +52,11 @@ class Beam(NamedTuple):
 class Searcher:
     def __init__(self, model: SavedModel) -> None:
         compiler.set_up()
-        self._architecture = model.architecture
+        self._architecture = model.architecture.merged()
+        params = model.architecture.merged_params(model.params)
         self._settings = dataclasses.replace(model.settings.decode, avoid_loops=True)
         self._params, self._frozen = devices.replicate(
-            (model.params, model.architecture.frozen(model.vectors.table))
+            (params, self._architecture.frozen(model.vectors.table))
         )
         self._predictors: dict[int, Predictor] = {}
         is_large = model.settings.model.lexicon.is_pretrained

@@ -34,7 +34,7 @@ def narrow_product(a: Float[Array, "m k"], b: Float[Array, "k n"]) -> Float[Arra
     XLA widens the factors to float32 if either is transposed, or if the result is not float32.
     The automatic gradient has both faults.
     """
-    return jnp.matmul(_row_major(a), _row_major(b), preferred_element_type=jnp.float32)
+    return jnp.matmul(row_major(a), row_major(b), preferred_element_type=jnp.float32)
 
 
 def _narrow_backward(factors: tuple[Array, Array], d: Array) -> tuple[Array, Array]:
@@ -45,7 +45,8 @@ def _narrow_backward(factors: tuple[Array, Array], d: Array) -> tuple[Array, Arr
 narrow_product.defvjp(lambda a, b: (narrow_product(a, b), (a, b)), _narrow_backward)
 
 
-def _row_major(x: Array) -> Array:
+def row_major(x: Array) -> Array:
+    """Keeps XLA from choosing another layout, or from moving a transpose through a product."""
     return lax.optimization_barrier(x.ravel()).reshape(x.shape)
 
 

@@ -53,6 +53,20 @@ class Architecture:
     def in_precision(self, dtype: str) -> "Architecture":
         return Architecture(self.settings, self.vocabulary, self.embed_size, dtype, self.network)
 
+    def merged(self) -> "Architecture":
+        """The same function with no adapter, which searches faster. It takes `merged_params`."""
+        if not self.settings.is_adapter:
+            return self
+        settings = self.settings.without_adapter()
+        return Architecture(
+            settings, self.vocabulary, self.embed_size, self.dtype.name, self.network
+        )
+
+    def merged_params(self, params: Weights) -> Weights:
+        if not self.settings.is_adapter:
+            return params
+        return self._model_class.merged(params, self.pretrained)
+
     def batcher(self, store: Store, max_target: int = 0, may_cache: bool = True) -> Batcher:
         """The family's codec for a store. Without `may_cache`, no text is kept on disk."""
         codec = _resolved(self._family.codec)

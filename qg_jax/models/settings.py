@@ -91,3 +91,7 @@ class ModelSettings:
     def is_adapter(self) -> bool:
         """Whether all but a small part of the model is its pretrained network, unchanged."""
         return False
+
+    def without_adapter(self) -> "ModelSettings":
+        """Of the model whose pretrained weights have had the adapter added into them."""
+        return self

@@ -88,7 +88,7 @@ def _pieces(tokenizer: str) -> list[str]:
 def _weights(
     tensors: dict[str, np.ndarray], description: Mapping[str, Any], pieces: int
 ) -> dict[str, np.ndarray]:
-    """Kernels are (inputs, outputs), and those that read the same input are joined."""
+    """Kernels are (outputs, inputs), and those that read the same input are joined."""
     # Spare rows repeat a real one, so that none can stand far above all the logits.
     rows = np.array([0, *range(pieces), *(padded(pieces + 1) - pieces - 1) * [UNKNOWN - 1]])
     shared = tensors.pop("shared.weight", None)
@@ -98,7 +98,7 @@ def _weights(
         weights["output_kernel"] = output[rows]
 
     def joined(prefix: str, *parts: str) -> np.ndarray:
-        return np.concatenate([tensors.pop(f"{prefix}.{x}.weight") for x in parts]).T
+        return np.concatenate([tensors.pop(f"{prefix}.{x}.weight") for x in parts])
 
     widen = ("wi_0", "wi_1") if description["activation"] == "gelu" else ("wi",)
     for side, layers in zip(("encoder", "decoder"), description["layers"], strict=True):
@@ -117,5 +117,5 @@ def _weights(
                 block["cross_merge_kernel"] = joined(f"{at['cross']}.EncDecAttention", "o")
             block["widen_kernel"] = joined(f"{at['feed']}.DenseReluDense", *widen)
             block["narrow_kernel"] = joined(f"{at['feed']}.DenseReluDense", "wo")
-            weights |= {f"{side}{n}_{x}": np.ascontiguousarray(w) for x, w in block.items()}
+            weights |= {f"{side}{n}_{x}": w for x, w in block.items()}
     return {name: np.ascontiguousarray(array, np.float32) for name, array in weights.items()}

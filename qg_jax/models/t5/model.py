@@ -10,8 +10,9 @@ from flax import nnx
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from qg_jax.interfaces import Batch, InPlace, Readout
-from qg_jax.kernels.products import project
+from qg_jax.interfaces import Batch, InPlace, Readout, Weights
+from qg_jax.kernels.products import row_major
+from qg_jax.kernels.real_rows import project_real
 from qg_jax.kernels.softmax import OutputLayer
 from qg_jax.kernels.trained_softmax import TrainedLayer
 from qg_jax.models.contextual.embedding import PRETRAINED
@@ -19,15 +20,20 @@ from qg_jax.models.contextual.network import Network
 from qg_jax.models.heads.softmax import SoftmaxHead
 from qg_jax.models.layers.dropout import Mask, Site, variational_masks
 from qg_jax.models.layers.embeddings import Frozen
-from qg_jax.models.t5.lora import Adapter
+from qg_jax.models.t5.lora import Adapter, added
 from qg_jax.models.t5.settings import T5Settings
 from qg_jax.numerics import IMPOSSIBLE, masked_softmax
 from qg_jax.text.vocab import END, PAD, Vocabulary
 
 
 class KeysAndValues(NamedTuple):
-    keys: Float[Array, "batch head position size"]
+    keys: Float[Array, "batch head size position"]  # A CPU's product is 3 times as fast this way.
     values: Float[Array, "batch head position size"]
+
+    @classmethod
+    def of(cls, keys: Array, values: Array) -> "KeysAndValues":
+        """From two arrays with the values' axes."""
+        return cls(keys.mT, values)
 
 
 class Memory(NamedTuple):
@@ -96,9 +102,19 @@ class T5(nnx.Module):
         self.lora: Any = nnx.Dict(
             {
                 name: Adapter(inputs, outputs, self._parts(name), settings.lora_rank, rngs)
-                for name, (inputs, outputs) in adapted.items()
+                for name, (outputs, inputs) in adapted.items()
             }
         )
+
+    @staticmethod
+    def merged(params: Weights, pretrained: Weights) -> Weights:
+        """The weights for rank 0 that give the same function."""
+        weights = dict(pretrained)
+        for name in pretrained:
+            stem = "lora." + name.removeprefix(PRETRAINED).removesuffix("_kernel")
+            if (down := params.get(f"{stem}.down_kernel")) is not None:
+                weights[name] = added(pretrained[name], down, params[f"{stem}.up_kernel"])
+        return weights
 
     def encode(self, batch: Batch, keys: Key[Array, "batch"] | None) -> Memory:
         (encoders, decoders), site = self.layers, Site(self.width, self.dropout_rate)
@@ -108,18 +124,21 @@ class T5(nnx.Module):
         places = np.arange(real.shape[1])
         bias = self._position_bias("encoder", places - places[:, None])
         for block in (f"encoder{n}" for n in range(encoders)):
-            query, *attended = self._heads(f"{block}_self", self._norm(f"{block}_self", x))
-            context = _attend(query, KeysAndValues(*attended), bias, real[:, None, None])
-            x += self._linear(f"{block}_self_merge", context)[0] * next(masks)
-            x += self._feed_forward(block, x) * next(masks)
+            query, *attended = self._heads(f"{block}_self", self._norm(f"{block}_self", x), real)
+            context = _attend(query, KeysAndValues.of(*attended), bias, real[:, None, None])
+            x += self._linear(f"{block}_self_merge", context, real)[0] * next(masks)
+            x += self._feed_forward(block, x, real) * next(masks)
         x = self._norm("encoder", x)
-        source = [KeysAndValues(*self._heads(f"decoder{n}_cross", x)) for n in range(decoders)]
-        return Memory(source, real, later)
+        source = [
+            KeysAndValues.of(*self._heads(f"decoder{n}_cross", x, real)) for n in range(decoders)
+        ]
+        # XLA would otherwise move their transposes into a search's loop.
+        return Memory(jax.tree.map(row_major, source), real, later)
 
     def start(self, memory: Memory, slots: int, length: int) -> State:
-        rows, heads, _, size = memory.source[0].keys.shape
+        rows, heads, _, size = memory.source[0].values.shape
         blank = jnp.zeros((rows, heads, length * slots, size))
-        cache = InPlace(len(memory.source) * [KeysAndValues(blank, blank)])
+        cache = InPlace(len(memory.source) * [KeysAndValues.of(blank, blank)])
         ancestors = jnp.zeros((rows, slots, length), jnp.int32)
         return State(ancestors[..., 0], ancestors, cache)
 
@@ -133,9 +152,8 @@ class T5(nnx.Module):
         bias = self._position_bias("decoder", times - times[:, None])[:, t]
         cache: list[KeysAndValues] = []
 
-        def attend(query: Array, new: KeysAndValues) -> Array:
-            pairs = zip(state.cache.value[len(cache)], new, strict=True)
-            cache.append(KeysAndValues(*(_written(old, x, t * slots) for old, x in pairs)))
+        def attend(query: Array, keys: Array, values: Array) -> Array:
+            cache.append(_written(state.cache.value[len(cache)], keys, values, t * slots))
             seen = visible.reshape(rows, 1, slots, -1)
             return _attend(query, cache[-1], jnp.repeat(bias, slots, axis=-1)[:, None], seen)
 
@@ -154,8 +172,8 @@ class T5(nnx.Module):
             x = x.reshape(rows, self.heads, slots, length, -1)
             return x.swapaxes(1, 2).reshape(rows * slots, self.heads, length, -1)
 
-        def attend(query: Array, new: KeysAndValues) -> Array:
-            context = _attend(apart(query), KeysAndValues(*map(apart, new)), bias, causal)
+        def attend(query: Array, *new: Array) -> Array:
+            context = _attend(apart(query), KeysAndValues.of(*map(apart, new)), bias, causal)
             return context.reshape(rows, slots * length, -1)
 
         features = self._decode(memory, tokens.reshape(rows, -1), attend)
@@ -166,29 +184,32 @@ class T5(nnx.Module):
 
     def _decode(self, memory: Memory, tokens: Int[Array, "batch position"], attend: Any) -> Array:
         """All slots are positions of one row, so they share its source's keys and values."""
-        x, masks = self._weight("pieces")[tokens], iter(memory.dropout)
+        x, real, masks = self._weight("pieces")[tokens], tokens != PAD, iter(memory.dropout)
         for n, source in enumerate(memory.source):
             block = f"decoder{n}"
-            query, *new = self._heads(f"{block}_self", self._norm(f"{block}_self", x))
-            context = attend(query, KeysAndValues(*new))
-            x += self._linear(f"{block}_self_merge", context)[0] * next(masks)
-            (query,) = self._heads(f"{block}_query", self._norm(f"{block}_cross", x))
+            query, *new = self._heads(f"{block}_self", self._norm(f"{block}_self", x), real)
+            context = attend(query, *new)
+            x += self._linear(f"{block}_self_merge", context, real)[0] * next(masks)
+            (query,) = self._heads(f"{block}_query", self._norm(f"{block}_cross", x), real)
             context = _attend(query, source, 0, memory.real[:, None, None])
-            x += self._linear(f"{block}_cross_merge", context)[0] * next(masks)
-            x += self._feed_forward(block, x) * next(masks)
+            x += self._linear(f"{block}_cross_merge", context, real)[0] * next(masks)
+            x += self._feed_forward(block, x, real) * next(masks)
         return self._norm("decoder", x) * self.output_scale
 
-    def _feed_forward(self, block: str, x: Array) -> Array:
-        wide = self._linear(f"{block}_widen", self._norm(f"{block}_feed", x))
+    def _feed_forward(self, block: str, x: Array, real: Array) -> Array:
+        wide = self._linear(f"{block}_widen", self._norm(f"{block}_feed", x), real)
         active = jax.nn.gelu(wide[0]) * wide[1] if self.is_gated else jax.nn.relu(wide[0])
-        return self._linear(f"{block}_narrow", active)[0]
+        return self._linear(f"{block}_narrow", active, real)[0]
 
-    def _heads(self, name: str, x: Array) -> list[Float[Array, "batch head position size"]]:
-        split = (part.reshape(*x.shape[:2], self.heads, -1) for part in self._linear(name, x))
+    def _heads(
+        self, name: str, x: Array, real: Array
+    ) -> list[Float[Array, "batch head position size"]]:
+        split = (part.reshape(*x.shape[:2], self.heads, -1) for part in self._linear(name, x, real))
         return [part.swapaxes(1, 2) for part in split]
 
-    def _linear(self, name: str, x: Array) -> list[Array]:
-        parts = jnp.split(project(x, self._weight(f"{name}_kernel")), self._parts(name), axis=-1)
+    def _linear(self, name: str, x: Array, real: Array) -> list[Array]:
+        joined = project_real(x, self._weight(f"{name}_kernel"), real)
+        parts = jnp.split(joined, self._parts(name), axis=-1)
         return list(map(jnp.add, parts, self.lora[name](x))) if name in self.lora else parts
 
     def _parts(self, name: str) -> int:
@@ -224,9 +245,12 @@ def _attend(
     query: Float[Array, "batch head query size"], to: KeysAndValues, bias: Any, visible: Any
 ) -> Float[Array, "batch query width"]:
     """T5 does not scale its scores."""
-    context = masked_softmax(query @ to.keys.mT + bias, visible) @ to.values
+    context = masked_softmax(query @ to.keys + bias, visible) @ to.values
     return context.swapaxes(1, 2).reshape(len(query), query.shape[2], -1)
 
 
-def _written(cache: Array, new: Array, position: Array) -> Array:
-    return lax.dynamic_update_slice_in_dim(cache, new, position, axis=2)
+def _written(cache: KeysAndValues, keys: Array, values: Array, position: Array) -> KeysAndValues:
+    return KeysAndValues(
+        lax.dynamic_update_slice_in_dim(cache.keys, row_major(keys.mT), position, axis=3),
+        lax.dynamic_update_slice_in_dim(cache.values, values, position, axis=2),
+    )

@@ -1,6 +1,6 @@
 """T5's own keys."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from qg_jax.data.settings import LexiconSettings
 from qg_jax.errors import UserError
@@ -37,3 +37,6 @@ class T5Settings(ModelSettings):
     @property
     def is_adapter(self) -> bool:
         return self.lora_rank > 0
+
+    def without_adapter(self) -> "T5Settings":
+        return replace(self, lora_rank=0)

@@ -99,6 +99,9 @@ def test_lora_equals_transformers_with_the_products_added_to_its_weights(is_flan
     source, question = random.integers(3, 70, (1, 150)), random.integers(3, 70, (1, 30))
     wanted = their_logits(theirs, source, question, architecture.vocabulary.size)
     assert_allclose(our_logits(architecture, params, source, question), wanted, atol=1e-4)
+    merged = architecture.merged(), architecture.merged_params(params)
+    assert not any(name.startswith("lora.") for name in merged[0].shapes)
+    assert_allclose(our_logits(*merged, source, question), wanted, atol=1e-4)
 
 
 def store_of(context, answer, question):
