@@ -18,8 +18,10 @@ COSTS = {
     "its sentence has a formula": 1.5,
     "the answer is in a subordinate clause": 2.0,
     "the answer only qualifies a noun": 1.5,
+    "the answer is in an aside": 3.0,
     "the answer is a part of a phrase": 3.0,
     "the answer is a bare definite": 3.0,
+    "the answer is a label": 8.0,
     "it has a pronoun": 3.0,
     "it repeats a word": 3.0,
     "it is vague": 2.5,
@@ -31,6 +33,7 @@ COSTS = {
     "it lacks a subject or an object": 2.0,
     "it joins words that do not belong together": 2.0,
     "it has two main verbs": 4.0,
+    "it asks twice": 6.0,
 }
 _SUBJECTS = ("nsubj", "nsubjpass")
 _ARGUMENTS = (*_SUBJECTS, "dobj", "ccomp", "xcomp")
@@ -41,8 +44,14 @@ _NAMING = ("call", "know", "name", "term", "refer")
 _COPULAS = ("is", "are", "was", "were")
 _NEGATIONS = {"not", "never", "no", "cannot", "t"}
 _OPEN_A_CLAUSE = {"that", "which", "who", "when", "where", "because", "how", "if", "and"}
+_OPEN_AN_ASIDE = {"like", "unlike", "despite", "besides"}
 _PRONOUNS = {"this", "these", "those", "it", "they", "he", "she", "them", "we", "you", "i"}
 _OF_THE_PAGE = re.compile("(figure|listing|illustration)s?|here|following")
+# Of a part of the text, of a point in an argument, or of a telephone.
+_LABEL = re.compile(
+    r"(part|chapter|section|appendix|listing|figure|table|exercise|page)s? ([\d.-]+|[ivx]+|[a-z])|"
+    r"first|second|third|fourth|(1-|-lrb- )?\d{3}([-. ]| -rrb- )\d{3}[-. ]\d{4}"
+)
 _COMMON_WORDS = 400
 
 
@@ -59,16 +68,28 @@ def of_answer(sentence: Sequence[Token], answer: Span) -> Iterator[str]:
         yield "its sentence points to the page"
     if any("=" in word or "{" in word for word in words):
         yield "its sentence has a formula"
+    starts = (answer[0], max(answer[0] - 1, 0))
+    is_rank = sentence[head].dep in ("attr", "acomp", "oprd", "dobj")  # "Oslo came second."
+    if not is_rank and any(_LABEL.fullmatch(" ".join(words[i : answer[1]])) for i in starts):
+        yield "the answer is a label"
     above = [sentence[i] for i in _ancestors(sentence, head)]
     if any(token.dep in _CLAUSES and token.lemma not in _NAMING for token in above):
         yield "the answer is in a subordinate clause"
     if sentence[head].dep == "pobj" and above[1:] and above[1].pos.startswith("NN"):
         yield "the answer only qualifies a noun"
+    if sentence[head].dep == "pobj" and above and above[0].word in _OPEN_AN_ASIDE:
+        yield "the answer is in an aside"
     rest = [sentence[i] for i in children_of(sentence, head) if i not in range(*answer)]
     is_listed = sentence[head].dep == "conj" or any(token.dep == "conj" for token in rest)
     is_plain = words[answer[0]] == "the" and sentence[head].pos in ("NN", "NNS")
     needed = ("compound", "prep", "relcl", "acl") if is_plain else ("compound",)
-    if is_listed or any(token.dep in needed or token.word == "of" for token in rest):
+    following = words[answer[1] : answer[1] + 1]
+    is_restricted = following in (["that"], ["who"]) and any(x.dep == "relcl" for x in rest)
+    if (
+        is_listed
+        or is_restricted
+        or any(token.dep in needed or token.word == "of" for token in rest)
+    ):
         yield "the answer is a part of a phrase"
     is_named = any(token.lemma in _NAMING for token in above[:2])
     if answer == (head - 1, head + 1) and _is_bare_definite(sentence, head) and not is_named:
@@ -82,6 +103,8 @@ def of_wording(question: str) -> Iterator[str]:
         yield "it has a pronoun"
     if len({*content}) < len(content):
         yield "it repeats a word"
+    if words[:1] in (["what"], ["who"]) and words[-1] == "what":
+        yield "it asks twice"
     telling = {word for word in words if english.ranks().get(word, _COMMON_WORDS) >= _COMMON_WORDS}
     yield from ["it is vague", "it is very vague"][: max(3 - len(telling), 0)]
 

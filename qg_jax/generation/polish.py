@@ -106,6 +106,8 @@ def _whole_words(words: Sequence[str]) -> list[str]:
 def _with_base_form(words: list[str], source: Sequence[Token]) -> list[str]:
     """After "did" and its subject, a copied verb loses its ending: "did Ida sell", not "sold"."""
     start = next((i for i, word in enumerate(words) if word in ("do", "does", "did")), len(words))
+    if words[1:2] in (["is"], ["are"], ["was"], ["were"]):  # A later "does" is a verb of its own.
+        return words
     bases = {token.lemma for token in source} - {"be"}
     for i in range(start + 2, len(words)):
         place = _place(words, i, source)

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from qg_jax.generation.answers import key_terms, phrases
+from qg_jax.generation.answers.glosses import Definition
 from qg_jax.generation.answers.key_terms import KeyTerms
 from qg_jax.generation.answers.ranking import ranked
 from qg_jax.generation.answers.referents import Reading, Worded, standing_alone
@@ -64,6 +65,7 @@ class _Proposal(NamedTuple):
     term: str
     sentence: int
     span: Span  # Of the sentence's own tokens.
+    restated: Definition | None
 
 
 def pieces_to_parse(request: Request, scope: Scope) -> list[Span]:
@@ -130,21 +132,24 @@ def _sentences(document: Document, parses: Mapping[Span, list[Token]]) -> Iterat
 
 def _proposals(document: Document, terms: KeyTerms, n: int, sentence: _Sentence) -> list[_Proposal]:
     (tokens, text), start = sentence.own, sentence.piece[0]
-    shared = -2.0 * sentence.reading.leans - 1.0 * any(_CHATTY.fullmatch(t.word) for t in tokens)
-    shared -= 0.05 * max(len(tokens) - 30, 0) + 2.0 * (not phrases.is_statement(tokens))
+    own_cost = 2.0 * sentence.reading.leans + _cost(tokens)
 
     def is_allowed(span: Span) -> bool:
         return _is_free_of_markup(document, (start + span[0], start + span[1]))
 
-    return [
-        _Proposal(
-            worth + shared,
-            weight + min(shared + 1, 0) >= key_terms.KEY,
-            key_terms.normal_form(text[tokens[span[0]].start : tokens[span[1] - 1].end]),
-            *(n, span),
-        )
-        for worth, weight, span in ranked(sentence.own, terms, is_allowed)
-    ]
+    proposals = []
+    for worth, weight, span, restated in ranked(sentence.own, terms, is_allowed):
+        cost = _cost(restated.worded.tokens) if restated else own_cost
+        is_key = weight - max(cost - 1, 0) >= key_terms.KEY
+        term = key_terms.normal_form(text[tokens[span[0]].start : tokens[span[1] - 1].end])
+        proposals.append(_Proposal(worth - cost, is_key, term, n, span, restated))
+    return proposals
+
+
+def _cost(sentence: Sequence[Token]) -> float:
+    """What counts against every answer in it."""
+    cost = 1.0 * any(_CHATTY.fullmatch(token.word) for token in sentence)
+    return cost + 0.05 * max(len(sentence) - 30, 0) + 2.0 * (not phrases.is_statement(sentence))
 
 
 def _shortlist(proposals: list[_Proposal], effort: int) -> list[_Proposal]:
@@ -158,7 +163,8 @@ def _shortlist(proposals: list[_Proposal], effort: int) -> list[_Proposal]:
         fresh += [proposal] * (uses[proposal.term] <= 2)
     sentences = proposals[-1].sentence + 1
     local = {x.sentence * effort // sentences: x for x in reversed(best)}
-    return sorted({*fresh[:effort], *local.values()}, key=lambda x: (x.sentence, x.span))
+    kept = {(x.sentence, x.span): x for x in (*fresh[:effort], *local.values())}
+    return [x for _, x in sorted(kept.items())]
 
 
 def _is_free_of_markup(document: Document, span: Span) -> bool:
@@ -192,9 +198,13 @@ def _given(request: Request, piece: Span, tokens: list[Token], scope: Scope) -> 
 
 
 def _proposed(sentence: _Sentence, proposal: _Proposal, scope: Scope) -> Topic:
-    (first, end), read = sentence.reading.place_of(proposal.span), sentence.reading.worded
+    if proposal.restated:
+        (first, end), read = proposal.restated.term.span, proposal.restated.worded
+    else:
+        (first, end), read = sentence.reading.place_of(proposal.span), sentence.reading.worded
+    source = read if proposal.restated else _in_context(sentence, scope)
     example, is_windowed = _example(
-        _in_context(sentence, scope), (read.tokens[first].start, read.tokens[end - 1].end), scope
+        source, (read.tokens[first].start, read.tokens[end - 1].end), scope
     )
     whole, answer = (
         _place(sentence, sentence.own.tokens),

@@ -1,13 +1,18 @@
 """What is chosen to be asked about."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy import special
 
 from qg_jax.generation.answers import fit, phrases
 from qg_jax.generation.answers.candidates import candidates
+from qg_jax.generation.answers.glosses import definition
+from qg_jax.generation.answers.key_terms import KEY, KeyTerms
 from qg_jax.generation.answers.referents import Worded, standing_alone
 from qg_jax.generation.polish import Polisher
+from qg_jax.readers.documents.document import Document
 from qg_jax.runtime import assets
 from qg_jax.text import annotate, treebank
 from tests.generation.test_generate import rows_of
@@ -72,6 +77,62 @@ def test_a_pronoun_gets_its_referent_or_is_flagged(text, alone):
     assert [t.word for t in tokens[slice(*last)]] == [t.word for t in sentence.tokens[-2:]]
 
 
+@pytest.mark.parametrize(
+    ("text", "restated"),
+    [
+        (
+            "Sellers may offer a warranty, a promise to repair the goods.",
+            "A warranty is a promise to repair the goods.",
+        ),
+        (
+            "We lay mulch, which is a layer of dead leaves (Berg, 1972).",
+            "Mulch is a layer of dead leaves.",
+        ),
+        (
+            "It levies a tariff—that is, a tax on foreign goods—on steel.",
+            "A tariff is a tax on foreign goods.",
+        ),
+        (
+            "The compost, a mixture of dead leaves, holds water.",
+            "The compost is a mixture of dead leaves.",
+        ),
+        (
+            "Farmers are afraid of weevils: small beetles that eat the grain.",
+            "Weevils are small beetles that eat the grain.",
+        ),
+        ("Ida bought a kiln, a cart with two wheels and a horse.", None),
+        ("In the orchard, the owner of the mill keeps bees.", None),
+        ("Banks want a cosigner on a loan; that is, a person who will pay it.", None),
+        ("Ida raised the rent, which means that the tenants left the town.", None),
+        ("Ida keeps two beasts: the goat from the next farm and a pig.", None),
+    ],
+)
+def test_a_definition_in_passing_is_restated_and_nothing_else_is(text, restated):
+    (sentence,) = sentences(text)
+    found = [x for phrase in candidates(*sentence) if (x := definition(sentence, phrase))]
+    assert [x.worded.text for x in found] == [restated] * bool(restated)
+    for (tokens, read), term in found:
+        assert [read[t.start : t.end].lower() for t in tokens] == [t.word for t in tokens]
+        (verb,) = (i for i, token in enumerate(tokens) if not token.head)
+        assert verb == term.span[1] == term.head + tokens[term.head].head
+        assert all(0 <= i + token.head < len(tokens) for i, token in enumerate(tokens))
+
+
+def test_a_restated_definition_is_given_back_in_the_users_own_words(generator):
+    text = "It is true. Sellers may offer a warranty, a promise to repair the goods."
+    (found,) = generator.generate(text, num_questions=1)
+    assert found.answer == "a warranty" and text.startswith(found.answer, found.answer_start)
+    assert found.sentence == text[12:] and "promise to repair" in found.question
+
+
+def test_a_bold_lead_in_is_no_key_term():
+    text = "Teamwork: the crew shares the teamwork between two shifts."
+    ((tokens, _),) = sentences(text)
+    terms = KeyTerms(dataclasses.replace(Document.plain(text), terms=frozenset(["Teamwork"])))
+    weights = {x.span: terms.weight(tokens, x, text) for x in candidates(tokens, text)}
+    assert weights[0, 1] < KEY <= weights[5, 7]
+
+
 def test_a_sentence_that_leans_is_passed_over_and_counted(generator, caplog):
     text = "Nora Quill drew the plans. She died in 1901. This ended the work in 1902."
     _, second = generator.generate(text)
@@ -87,6 +148,11 @@ def test_a_sentence_that_leans_is_passed_over_and_counted(generator, caplog):
         ("Ida sells eel.", "what does ida sells", "What does Ida sell?"),
         ("Ida said Bo left.", "who did ida say left", "Who did Ida say left?"),
         ("The man who ran won.", "what did the man who ran do", "What did the man who ran do?"),
+        (
+            "A gas that does work is called hot.",
+            "what is a gas that does work called",
+            "What is a gas that does work called?",
+        ),
         ("We didn't know it.", "what did we n't know", "What did we not know?"),
         ("We can't see it.", "what ca we see", "What can we see?"),
     ],

@@ -31,6 +31,11 @@ ANSWERS = [
     ("The mayor of Oslo bought wool.", "Oslo", "the answer only qualifies a noun"),
     ("The mayor of Oslo bought wool.", "The mayor", "the answer is a part of a phrase"),
     ("Nora Quill bought wool and salt.", "wool", "the answer is a part of a phrase"),
+    ("Farmers who own barges are rich.", "Farmers", "the answer is a part of a phrase"),
+    ("Despite the frost, Nora Quill sailed.", "the frost", "the answer is in an aside"),
+    ("Listing 5-15 defines a method.", "Listing 5-15", "the answer is a label"),
+    ("Nora Quill answers calls at 202-555-0143.", "202-555-0143", "the answer is a label"),
+    ("First, Nora Quill sold forty barges.", "First", "the answer is a label"),
     ("Nora Quill rejected the offer.", "the offer", "the answer is a bare definite"),
 ]
 QUESTIONS = [
@@ -38,6 +43,7 @@ QUESTIONS = [
     (SALE, "1901", "When did Nora Quill sell barges to Nora Quill?", "it repeats a word"),
     (SALE, "Nora Quill", "Who sold forty?", "it is vague"),
     (SALE, "Nora Quill", "Who did what?", "it is very vague"),
+    (SALE, "forty barges", "What did Nora Quill sell to what?", "it asks twice"),
     (
         "Nora Quill rejected the offer.",
         "Nora Quill",

@@ -1,7 +1,7 @@
 """How much a phrase matters to its document: whether that defines it, stresses it or repeats it.
 
 SQuAD cannot teach this, since its writers put a passage's topic into the question. The weights
-are in the log-odds of `worth`, and were set by trial on the marked terms of three textbooks.
+are in the log-odds of `worth`, and were set by trial on the marked terms of several textbooks.
 """
 
 import functools
@@ -22,21 +22,23 @@ _NAMING = (
 )
 _DEFINING = (
     r"(?:refers? to|means|denotes|(?:is|are|can be) defined as|(?:occur|exist|arise)s? when\w*|"
-    r"consists? of|(?:states|holds|posits) that|involves)"
+    r"consists? of|(?:states|holds|posits) that|involves|describes|measures|"
+    r"(?:is|are) characterized by)"
 )
 CUE = re.compile(rf"(?i)\b(?:{_NAMING}|{_DEFINING}|is an? \w+(?: \w+)? (?:that|which|of))\b")
 _NAMED = re.compile(rf"(?i)\b{_NAMING} (?:an? |the )?[\"“‘']?$")
 _GLOSSED = re.compile(
     r"[\"”’']?(?:\s?[—–]\s?|: |, | \()"
-    r"(?:an?|the|or|which(?:,| is| are| means| involves?)|in which|whereby|that is|meaning|i\.e\.|"
-    r"(?:also|often|sometimes) (?:called|known))\b"
+    r"(?:an?|the|or|which(?:,| is| are| means| involves?| measures| refers)|"
+    r"where|in which|whereby|that is|meaning|i\.e\.|(?:also|often|sometimes) (?:called|known))\b"
 )
-_INTRODUCED = re.compile(r"\b(?:concept|idea|notion|principle|theory|process) of (?:an? |the )?$")
+_INTRODUCED = re.compile(
+    r"(?:\b(?:concept|idea|notion|principle|theory|process) of (?:an? |the )?|(?:, |\()or )$"
+)
 _ABBREVIATED = re.compile(r"[\"”’']? \([A-Z]{2,6}s?\)")
-_IS_DEFINED = re.compile(rf"[\"”’']?(?: \([^()]*\))? {_DEFINING}\b")
-_IS_CLASSED = re.compile(
-    r"[\"”’']?(?: \([^()]*\))? (?:is (?:an?|the|when)|are(?! \w+(?:ed|ing)\b))\b"
-)
+_ASIDE = r"[\"”’']?(?: \([^()]*\)|, [^,]{1,40},)?"
+_IS_DEFINED = re.compile(rf"{_ASIDE} {_DEFINING}\b")
+_IS_CLASSED = re.compile(rf"{_ASIDE} (?:is (?:an?|any|the|when)|are(?! \w+(?:ed|ing)\b))\b")
 # Nouns that stand for nothing in particular.
 _VAGUE = re.compile(
     r"(?:example|thing|way|kind|type|sort|lot|case|part|one|other|people|person|time|number|fact|"
@@ -44,8 +46,10 @@ _VAGUE = re.compile(
     r"figure|table|page|book|exercise|line|following|rest|term|word|name|version|option|approach|"
     r"something|anything|everything|nothing|someone|anyone|everyone|today|year|day|sense|order)s?"
 )
-_POINTING = re.compile("this|that|these|those|such|another|other|each|every|any|some|no|many|most")
-_MOST_WORDS = 4
+_POINTING = re.compile(
+    "this|that|these|those|such|another|other|each|every|any|some|no|many|most|both|either|certain"
+)
+_MOST_WORDS, _EVERYDAY = 4, 10_000
 _SAMPLE = 2_000_000
 KEY = 3.0  # From this weight on, a phrase counts as a key term.
 
@@ -66,7 +70,8 @@ class KeyTerms:
         before, after = text[sentence[0].start : words[0].start], text[words[-1].end :][:80]
         is_pointing = words[0].pos == "PRP$" or _POINTING.fullmatch(words[0].word)
         is_vague = _VAGUE.fullmatch(head.word) and not any(w.pos == "CD" for w in words[:-1])
-        if term in self._bold and not is_pointing:
+        is_lead_in = not before and after.startswith(":")  # It is bold as a heading is.
+        if term in self._bold and not is_pointing and not is_lead_in:
             return 5.0 + self._defined(sentence, phrase, before, after) / 2
         if is_pointing or (is_vague and term not in self._headings and not _NAMED.search(before)):
             return -2.5
@@ -74,6 +79,8 @@ class KeyTerms:
             return 0.0
         uses, rarest = self._uses[term], max(english.ranks().get(x, 10**5) for x in term.split())
         weight = self._defined(sentence, phrase, before, after)
+        if not weight and len(words) == 1 and head.pos == "NNS" and rarest < _EVERYDAY:
+            return -1.0  # As "Researchers" and "Firms" are, which anyone could guess.
         is_plain = not head.pos.startswith("NNP") and not re.search(r"_| (of|and) ", term)
         weight *= 1 if uses > 1 or (is_plain and _NAMED.search(before)) else 0.5
         is_specific = rarest > 4000 or " " in term
@@ -91,16 +98,23 @@ class KeyTerms:
         is_subject = head.dep in ("nsubj", "nsubjpass")
         is_general = first.word != "the" and head.ner != "PERSON"
         if is_subject and _IS_DEFINED.match(after):
-            return 4.0
+            is_bare = not is_general and len(range(*phrase.span)) == 2  # "The method measures"
+            return 1.0 if is_bare else 4.0
         if is_subject and _IS_CLASSED.match(after):
             verb = phrase.head + head.head
-            has_class = any(sentence[i].dep == "attr" for i in children_of(sentence, verb))
-            return has_class * (3.0 if is_general else 1.0)
-        if (
-            _INTRODUCED.search(before)
-            or _ABBREVIATED.match(after)
-            or before.endswith((", or ", "(or "))
-        ):
+            kinds = [i for i in children_of(sentence, verb) if sentence[i].dep == "attr"]
+            # As in "a pump that runs on wind": a class, and what sets the term apart in it.
+            is_narrowed = head.pos in ("NN", "NNS") and any(
+                sentence[n].dep in ("relcl", "acl") and sentence[i + 1].word != ","
+                for i in kinds
+                for n in children_of(sentence, i)
+                if n > i
+            )
+            return bool(kinds) * (3.5 if is_narrowed else 3.0 if is_general else 1.0)
+        if _ABBREVIATED.match(after):
+            return 2.5
+        is_fronted = before in ("In ", "With ") and after.startswith(",") and head.pos == "NN"
+        if (is_fronted and is_general) or _INTRODUCED.search(before):
             return 1.5
         return 2.0 * bool(_GLOSSED.match(after) and head.ner != "PERSON")
 

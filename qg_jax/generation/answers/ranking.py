@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from qg_jax.generation import faults
 from qg_jax.generation.answers import worth
-from qg_jax.generation.answers.candidates import candidates
+from qg_jax.generation.answers.candidates import Phrase, candidates
+from qg_jax.generation.answers.glosses import Definition, definition
 from qg_jax.generation.answers.key_terms import KeyTerms
 from qg_jax.generation.answers.referents import Worded
 from qg_jax.readers.row import Span
@@ -15,6 +16,7 @@ class Ranked(NamedTuple):
     worth: float  # As log-odds, with the next included.
     weight: float  # As a key term.
     span: Span  # Of the sentence's tokens.
+    restated: Definition | None  # What the model is given, if not the sentence.
 
 
 def ranked(
@@ -30,13 +32,19 @@ def ranked(
             (i for i in starts if is_allowed((tokens[i].start, tokens[end - 1].end))), None
         )
         if start is not None:
-            weight = terms.weight(tokens, phrase, text)
-            odds = worth.log_odds(tokens, phrase) - faults.cost(
-                faults.of_answer(tokens, phrase.span)
+            restated = definition(sentence, phrase)
+            found.append(
+                Ranked(*_judged(*(restated or (sentence, phrase)), terms), (start, end), restated)
             )
-            found.append(Ranked(odds + weight, weight, (start, end)))
     kept: list[Ranked] = []
-    for one in sorted(found, reverse=True):
+    for one in sorted(found, key=lambda x: x[:3], reverse=True):
         if not any(one.span[0] < x.span[1] and x.span[0] < one.span[1] for x in kept):
             kept.append(one)
     return kept
+
+
+def _judged(sentence: Worded, phrase: Phrase, terms: KeyTerms) -> tuple[float, float]:
+    tokens, text = sentence
+    weight = terms.weight(tokens, phrase, text)
+    cost = faults.cost(faults.of_answer(tokens, phrase.span))
+    return worth.log_odds(tokens, phrase) - cost + weight, weight
