@@ -7,13 +7,14 @@ questions about other texts than the model card's.
 import re
 from collections.abc import Iterator, Sequence
 
-from qg_jax.generation import english
+from qg_jax.generation import english, grammar
 from qg_jax.generation.answers.candidates import children_of, head_of
 from qg_jax.readers.row import Span
 from qg_jax.text.example import Token
 
 COSTS = {
     "its sentence is a fragment": 2.0,
+    "its sentence starts in the middle": 4.0,
     "its sentence points to the page": 3.0,
     "its sentence has a formula": 1.5,
     "the answer is in a subordinate clause": 2.0,
@@ -25,33 +26,35 @@ COSTS = {
     "it has a pronoun": 3.0,
     "it repeats a word": 3.0,
     "it is vague": 2.5,
-    "it is very vague": 2.0,
+    "it is very vague": 3.0,
     "it has a bare definite": 1.5,
     "it has a noun of the answer": 3.0,
-    "it lacks the answer's verb": 2.0,
+    "it lacks the answer's verb": 3.0,
     "it lacks a negation": 6.0,
     "it lacks a subject or an object": 2.0,
     "it joins words that do not belong together": 2.0,
-    "it has two main verbs": 4.0,
+    "it has two main verbs": 6.0,
+    "it lacks the answer's preposition": 6.0,
+    "it has no gap for the answer": 6.0,
+    "its verb has the wrong form": 6.0,
+    "it runs on into a second statement": 4.0,
     "it asks twice": 6.0,
 }
 _SUBJECTS = ("nsubj", "nsubjpass")
 _ARGUMENTS = (*_SUBJECTS, "dobj", "ccomp", "xcomp")
 _CLAUSES = ("advcl", "relcl", "acl", "ccomp", "csubj", "pcomp", "parataxis", "xcomp")
 _CONTENT = ("NN", "VB", "JJ", "CD")
-_FINITE = ("VBZ", "VBD", "VBP", "MD")
 _NAMING = ("call", "know", "name", "term", "refer")
-_COPULAS = ("is", "are", "was", "were")
 _NEGATIONS = {"not", "never", "no", "cannot", "t"}
-_OPEN_A_CLAUSE = {"that", "which", "who", "when", "where", "because", "how", "if", "and"}
 _OPEN_AN_ASIDE = {"like", "unlike", "despite", "besides"}
 _PRONOUNS = {"this", "these", "those", "it", "they", "he", "she", "them", "we", "you", "i"}
 _OF_THE_PAGE = re.compile("(figure|listing|illustration)s?|here|following")
-# Of a part of the text, of a point in an argument, or of a telephone.
+# Of a part of the text, or of a point in an argument.
 _LABEL = re.compile(
     r"(part|chapter|section|appendix|listing|figure|table|exercise|page)s? ([\d.-]+|[ivx]+|[a-z])|"
-    r"first|second|third|fourth|(1-|-lrb- )?\d{3}([-. ]| -rrb- )\d{3}[-. ]\d{4}"
+    r"first|second|third|fourth"
 )
+_TELEPHONE = re.compile(r"(?<!\S)(1-|-lrb- )?\d{3}([-. ]| -rrb- )\d{3}[-. ]\d{4}(?!\S)")
 _COMMON_WORDS = 400
 
 
@@ -62,15 +65,15 @@ def cost(faults: Iterator[str]) -> float:
 def of_answer(sentence: Sequence[Token], answer: Span) -> Iterator[str]:
     """Those that show before any question is written."""
     words, head = [token.word for token in sentence], head_of(sentence, answer)
-    if not {".", "!"} & {*words[-3:]} or (words[0].isalpha() and not sentence[0].capital):
+    if not {".", "!"} & {*words[-3:]}:
         yield "its sentence is a fragment"
+    if words[0].isalpha() and not sentence[0].capital:
+        yield "its sentence starts in the middle"
     if any(map(_OF_THE_PAGE.fullmatch, words)):
         yield "its sentence points to the page"
     if any("=" in word or "{" in word for word in words):
         yield "its sentence has a formula"
-    starts = (answer[0], max(answer[0] - 1, 0))
-    is_rank = sentence[head].dep in ("attr", "acomp", "oprd", "dobj")  # "Oslo came second."
-    if not is_rank and any(_LABEL.fullmatch(" ".join(words[i : answer[1]])) for i in starts):
+    if _is_label(words, answer, sentence[head]):
         yield "the answer is a label"
     above = [sentence[i] for i in _ancestors(sentence, head)]
     if any(token.dep in _CLAUSES and token.lemma not in _NAMING for token in above):
@@ -79,17 +82,7 @@ def of_answer(sentence: Sequence[Token], answer: Span) -> Iterator[str]:
         yield "the answer only qualifies a noun"
     if sentence[head].dep == "pobj" and above and above[0].word in _OPEN_AN_ASIDE:
         yield "the answer is in an aside"
-    rest = [sentence[i] for i in children_of(sentence, head) if i not in range(*answer)]
-    is_listed = sentence[head].dep == "conj" or any(token.dep == "conj" for token in rest)
-    is_plain = words[answer[0]] == "the" and sentence[head].pos in ("NN", "NNS")
-    needed = ("compound", "prep", "relcl", "acl") if is_plain else ("compound",)
-    following = words[answer[1] : answer[1] + 1]
-    is_restricted = following in (["that"], ["who"]) and any(x.dep == "relcl" for x in rest)
-    if (
-        is_listed
-        or is_restricted
-        or any(token.dep in needed or token.word == "of" for token in rest)
-    ):
+    if _is_partial(sentence, answer, head):
         yield "the answer is a part of a phrase"
     is_named = any(token.lemma in _NAMING for token in above[:2])
     if answer == (head - 1, head + 1) and _is_bare_definite(sentence, head) and not is_named:
@@ -121,11 +114,10 @@ def of_question(question: str, sentence: Sequence[Token], answer: Span) -> Itera
     verb = _nearest(sentence, head, ("VB",))
     if verb is not None and verb not in kept and not _is_light(sentence[verb]):
         yield "it lacks the answer's verb"
-    negations = [] if verb is None else children_of(sentence, verb)
-    if any(sentence[i].dep == "neg" for i in negations) and not asked & _NEGATIONS:
-        yield "it lacks a negation"
-
     copied = _copied(words, sentence, head)
+    negated = {i + token.head for i, token in enumerate(sentence) if token.dep == "neg"}
+    if negated & {verb, *copied} and not asked & _NEGATIONS:
+        yield "it lacks a negation"
     for i in copied:
         lost = (sentence[n] for n in children_of(sentence, i) if n not in kept)
         if any(x.dep in _ARGUMENTS and x.pos != "WDT" for x in lost):
@@ -135,9 +127,39 @@ def of_question(question: str, sentence: Sequence[Token], answer: Span) -> Itera
             yield "it joins words that do not belong together"
         if _is_bare_definite(sentence, i):
             yield "it has a bare definite"
-    finite = {*_COPULAS, *(x.word for x in sentence if x.pos in _FINITE)} & {*words[2:]}
-    if words[1:] and words[1] in _COPULAS and finite and not _OPEN_A_CLAUSE & {*words[2:]}:
-        yield "it has two main verbs"
+    yield from grammar.faults(question, sentence, answer)
+
+
+def _is_label(words: Sequence[str], answer: Span, head: Token) -> bool:
+    """Or any part of a telephone number."""
+    at = len(" ".join(words[: answer[1]]))
+    if any(found.start() < at <= found.end() for found in _TELEPHONE.finditer(" ".join(words))):
+        return True
+    is_rank = head.dep in ("attr", "acomp", "oprd", "dobj")  # "Oslo came second."
+    starts = (answer[0], max(answer[0] - 1, 0))
+    return not is_rank and any(_LABEL.fullmatch(" ".join(words[i : answer[1]])) for i in starts)
+
+
+def _is_partial(sentence: Sequence[Token], answer: Span, head: int) -> bool:
+    token, outside = (
+        sentence[head],
+        [i for i in children_of(sentence, head) if i not in range(*answer)],
+    )
+    left_out = {sentence[i].dep for i in outside}
+    is_common = token.pos in ("NN", "NNS")
+    needed = {"compound", "conj", "xcomp"}  # The last as in "able to sail".
+    if is_common and sentence[answer[0]].word == "the":
+        needed |= {"prep", "relcl", "acl"}
+    if [x.word for x in sentence[answer[1] : answer[1] + 1]] in (["that"], ["who"]):
+        needed |= {"relcl"}
+    # As "loop" is, in "the for loop".
+    is_bare = (
+        is_common
+        and answer[0] == head
+        and any(sentence[i].dep == "det" and i < head - 1 for i in outside)
+    )
+    has_of = any(sentence[i].word == "of" for i in outside)
+    return token.dep == "conj" or is_bare or has_of or bool(needed & left_out)
 
 
 def _copied(words: Sequence[str], sentence: Sequence[Token], start: int) -> set[int]:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
+from qg_jax.generation import verbs
+from qg_jax.generation.copied import places_of
 from qg_jax.text import prose, treebank
 from qg_jax.text.example import Token
 
@@ -17,12 +19,6 @@ _CONTRACTION = re.compile(
     r"(ca|wo|sha|ai|do|does|did|is|are|was|were|has|have|had|[cw]ould|should|must|need)n't"
     r"|(i|you|we|they|he|she|it|who|that|there)'(re|ve|ll|m|d)"
 )
-_OPENS_A_CLAUSE = {"that", "who", "which", "whose", "when", "where", "because", "if", "while"}
-# Verbs that the model writes of itself.
-_BASE_FORMS = re.compile(
-    "have|do|say|believe|think|use|make|get|take|go|come|become|call|want|need|mean|claim|feel|"
-    "find|give|begin|start|happen|occur|consider|describe|help|try|cause|know|see|receive"
-)
 
 
 class Polisher(NamedTuple):
@@ -31,9 +27,8 @@ class Polisher(NamedTuple):
 
     def __call__(self, words: Sequence[str], source: Sequence[Token], text: str) -> str:
         """`text` is what the source's offsets refer to. Without any word, the result is empty."""
-        words = _with_base_form(_whole_words(_trimmed(_balanced(words))), source)
-        words = _with_agreement(words, source)
-        places = [_place(words, i, source) for i in range(len(words))]
+        words = verbs.mended(_whole_words(_trimmed(_balanced(words)), source), source)
+        places = places_of(words, source)
         question = ""
         for i, (word, place) in enumerate(zip(words, places, strict=True)):
             if i and place and places[i - 1] == place - 1:  # Copied together, so spaced as there.
@@ -70,7 +65,8 @@ class Polisher(NamedTuple):
         """Whether a capital belongs to the word, and not to the start of a sentence or a title."""
         token = source[place]
         opens = token.opens_sentence or (place > 0 and source[place - 1].word in ("``", "`", ":"))
-        if token.pos.startswith("NNP") or not token.word[0].isalpha():
+        is_symbol = len(token.word) == 1 and not opens  # As in "where A is the area".
+        if token.pos.startswith("NNP") or not token.word[0].isalpha() or is_symbol:
             return True
         if not token.pos.startswith(("NN", "JJ", "FW", "UH")):
             return not opens and (in_run or token.word not in self.known)
@@ -82,56 +78,19 @@ def finished(question: str) -> str:
     return re.sub(r"^\W*\w", lambda found: found[0].upper(), question.rstrip(" ?.,;:!")) + "?"
 
 
-def _place(words: Sequence[str], i: int, source: Sequence[Token]) -> int | None:
-    """Where the source has the word, best among the same neighbours, and else in lower case."""
-
-    def fit(place: int) -> tuple[int, bool]:
-        sides = [d for d in (-1, 1) if 0 <= i + d < len(words) and 0 <= place + d < len(source)]
-        return sum(words[i + d] == source[place + d].word for d in sides), not source[place].capital
-
-    return max(
-        (n for n, token in enumerate(source) if token.word == words[i]), key=fit, default=None
-    )
-
-
-def _whole_words(words: Sequence[str]) -> list[str]:
-    """Either half of "can't" or "we're" may be copied without the other."""
-    pairs = ["".join(pair) for pair in itertools.pairwise(["", *words, ""])]
+def _whole_words(words: Sequence[str], source: Sequence[Token]) -> list[str]:
+    """Either half of "can't" or "we're" may be copied without the other. Calcium's Ca is none."""
+    whole = {word for word, is_half in _halves([x.word for x in source]) if not is_half}
     return [
-        word if any(map(_CONTRACTION.fullmatch, pairs[i : i + 2])) else _HALVES.get(word, word)
-        for i, word in enumerate(words)
+        word if is_half or (word.isalpha() and word in whole) else _HALVES.get(word, word)
+        for word, is_half in _halves(words)
     ]
 
 
-def _with_base_form(words: list[str], source: Sequence[Token]) -> list[str]:
-    """After "did" and its subject, a copied verb loses its ending: "did Ida sell", not "sold"."""
-    start = next((i for i, word in enumerate(words) if word in ("do", "does", "did")), len(words))
-    if words[1:2] in (["is"], ["are"], ["was"], ["were"]):  # A later "does" is a verb of its own.
-        return words
-    bases = {token.lemma for token in source} - {"be"}
-    for i in range(start + 2, len(words)):
-        place = _place(words, i, source)
-        token = None if place is None else source[place]
-        is_verb = token is None and (words[i] in bases or _BASE_FORMS.fullmatch(words[i]))
-        if is_verb or words[i] in _OPENS_A_CLAUSE or (token and token.pos in ("VB", "VBP", "MD")):
-            break
-        is_modifier = token and token.dep in ("amod", "acl", "compound")
-        if token and token.pos in ("VBD", "VBZ", "VBN") and token.lemma and not is_modifier:
-            return [*words[:i], token.lemma, *words[i + 1 :]] if token.lemma != "be" else words
-    return words
-
-
-def _with_agreement(words: list[str], source: Sequence[Token]) -> list[str]:
-    """As a subject, "who" or "what" is singular: "What carries", where the source has "carry"."""
-    for i in range(1, len(words) if words[:1] in (["who"], ["what"]) else 0):
-        place = _place(words, i, source)
-        if place is None or not source[place].pos.startswith("RB"):
-            is_plural = place is not None and source[place].pos == "VBP"
-            if is_plural and words[i] not in ("am", "are", "do", "have") and words[i].isalpha():
-                stem = re.sub(r"(?<=[^aeiou])y$", "ie", re.sub("([sxzo]|[cs]h)$", r"\1e", words[i]))
-                return [*words[:i], f"{stem}s", *words[i + 1 :]]
-            break
-    return words
+def _halves(words: Sequence[str]) -> list[tuple[str, bool]]:
+    """Each word, and whether it makes a contraction with a neighbour."""
+    pairs = ["".join(pair) for pair in itertools.pairwise(["", *words, ""])]
+    return [(x, any(map(_CONTRACTION.fullmatch, pairs[i : i + 2]))) for i, x in enumerate(words)]
 
 
 def _balanced(words: Sequence[str]) -> list[str]:

@@ -11,10 +11,9 @@ from qg_jax.generation.answers.candidates import candidates
 from qg_jax.generation.answers.glosses import definition
 from qg_jax.generation.answers.key_terms import KEY, KeyTerms
 from qg_jax.generation.answers.referents import Worded, standing_alone
-from qg_jax.generation.polish import Polisher
 from qg_jax.readers.documents.document import Document
 from qg_jax.runtime import assets
-from qg_jax.text import annotate, treebank
+from qg_jax.text import annotate
 from tests.generation.test_generate import rows_of
 
 SOIL = (
@@ -139,27 +138,6 @@ def test_a_sentence_that_leans_is_passed_over_and_counted(generator, caplog):
     assert second.sentence == "She died in 1901." and "Nora Quill" in second.question
     assert text.startswith(second.answer, second.answer_start)
     assert "1 of its sentences lean" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("source", "asked", "question"),
-    [
-        ("Ida sold the mill.", "when did ida sold the mill", "When did Ida sell the mill?"),
-        ("Ida sells eel.", "what does ida sells", "What does Ida sell?"),
-        ("Ida said Bo left.", "who did ida say left", "Who did Ida say left?"),
-        ("The man who ran won.", "what did the man who ran do", "What did the man who ran do?"),
-        (
-            "A gas that does work is called hot.",
-            "what is a gas that does work called",
-            "What is a gas that does work called?",
-        ),
-        ("We didn't know it.", "what did we n't know", "What did we not know?"),
-        ("We can't see it.", "what ca we see", "What can we see?"),
-    ],
-)
-def test_a_verb_after_did_has_its_base_form(source, asked, question):
-    ((tokens, _),) = sentences(source)
-    assert Polisher({}, {"the", "we"})(treebank.tokenize(asked), tokens, source) == question
 
 
 def test_the_fit_finds_the_weights_that_made_its_data():

@@ -2,22 +2,26 @@
 
 import pytest
 
-from qg_jax.generation import faults, questions
-from qg_jax.generation.polish import Polisher
+from qg_jax.generation import faults, grammar, questions
 from qg_jax.generation.questions import Candidate, Question
-from qg_jax.text import treebank
 from tests.generation.test_answers import sentences, spelled
 
 SALE = "Nora Quill sold forty barges to Dutch merchants in 1901."
 DENIAL = "Dutch merchants never bought Nora Quill's barges."
+TOWN = "In Oslo, barges are taxed by weight."
+GIFT = "The prize was given to Nora Quill."
 RUMOUR = "Nora Quill feared that Dutch merchants bought forty barges."
 
 
-def found(sentence, answer, question=None):
+def parsed(sentence, answer):
     ((tokens, text),) = sentences(sentence)
     start = text.index(answer)
     inside = [i for i, token in enumerate(tokens) if start <= token.start < start + len(answer)]
-    span = inside[0], inside[-1] + 1
+    return tokens, (inside[0], inside[-1] + 1)
+
+
+def found(sentence, answer, question=None):
+    tokens, span = parsed(sentence, answer)
     if question is None:
         return {*faults.of_answer(tokens, span)}
     return {*faults.of_wording(question), *faults.of_question(question, tokens, span)}
@@ -25,6 +29,7 @@ def found(sentence, answer, question=None):
 
 ANSWERS = [
     ("Nora Quill sold forty barges to:", "Nora Quill", "its sentence is a fragment"),
+    ("where Nora Quill sold barges.", "Nora Quill", "its sentence starts in the middle"),
     ("The figure shows forty barges.", "forty barges", "its sentence points to the page"),
     ("Ohm showed that V = IR holds.", "Ohm", "its sentence has a formula"),
     (RUMOUR, "forty barges", "the answer is in a subordinate clause"),
@@ -35,6 +40,10 @@ ANSWERS = [
     ("Despite the frost, Nora Quill sailed.", "the frost", "the answer is in an aside"),
     ("Listing 5-15 defines a method.", "Listing 5-15", "the answer is a label"),
     ("Nora Quill answers calls at 202-555-0143.", "202-555-0143", "the answer is a label"),
+    ("Call (202) 555-0143 for barges.", "202", "the answer is a label"),
+    ("Call (202) 555-0143 for barges.", "555-0143", "the answer is a label"),
+    ("Nora Quill is able to sail.", "able", "the answer is a part of a phrase"),
+    ("Nora Quill owns the oldest barge.", "barge", "the answer is a part of a phrase"),
     ("First, Nora Quill sold forty barges.", "First", "the answer is a label"),
     ("Nora Quill rejected the offer.", "the offer", "the answer is a bare definite"),
 ]
@@ -71,6 +80,22 @@ QUESTIONS = [
         "What is rivers can freeze?",
         "it has two main verbs",
     ),
+    (RUMOUR, "Nora Quill", "Who feared bought forty barges?", "it has two main verbs"),
+    (TOWN, "Oslo", "What are barges taxed by weight?", "it lacks the answer's preposition"),
+    (SALE, "1901", "What did Nora Quill sell forty barges?", "it has no gap for the answer"),
+    (GIFT, "Nora Quill", "Who given the prize?", "its verb has the wrong form"),
+    (
+        "Nora Quill sold barges, and farmers grew wheat.",
+        "Nora Quill",
+        "Who sold barges and farmers grew wheat?",
+        "it runs on into a second statement",
+    ),
+    (
+        "Nora Quill does not sell wool, but buys salt.",
+        "salt",
+        "What does Nora Quill sell?",
+        "it lacks a negation",
+    ),
 ]
 
 
@@ -95,6 +120,25 @@ def test_a_sound_question_has_none(sentence, answer, question):
     assert not found(sentence, answer) | found(sentence, answer, question)
 
 
+@pytest.mark.parametrize(
+    ("sentence", "answer", "question"),
+    [
+        (TOWN, "Oslo", "Where are barges taxed by weight?"),
+        (TOWN, "Oslo", "What city are barges taxed in?"),
+        (GIFT, "Nora Quill", "Who was the prize given to?"),
+        (SALE, "1901", "What year did Nora Quill sell forty barges?"),
+        (SALE, "Dutch merchants", "Who did Nora Quill sell forty barges to?"),
+        (RUMOUR, "Dutch merchants", "Who did Nora Quill fear bought forty barges?"),
+        (RUMOUR, "Nora Quill", "Who feared Dutch merchants bought forty barges?"),
+        ("The mill opened in 1901.", "1901", "When was the mill opened?"),
+        ("Flat boats are called barges.", "barges", "What are flat boats called?"),
+    ],
+)
+def test_grammar_that_looks_like_a_fault_is_none(sentence, answer, question):
+    tokens, span = parsed(sentence, answer)
+    assert not [*grammar.faults(question, tokens, span)]
+
+
 @pytest.mark.parametrize(("merit", "places"), [(-1, {0, 9}), (-9, {0, 1})])
 def test_a_poor_question_gets_no_turn_for_its_place_or_its_key_term(merit, places):
     pool = [
@@ -106,17 +150,3 @@ def test_a_poor_question_gets_no_turn_for_its_place_or_its_key_term(merit, place
 
 def test_a_piece_of_a_name_in_code_is_never_a_candidate():
     assert not {"cmp", "std"} & spelled("The help text mentions std::cmp::PartialOrd today.")
-
-
-@pytest.mark.parametrize(
-    ("source", "asked", "question"),
-    [
-        ("Red cells carry oxygen.", "what carry oxygen", "What carries oxygen?"),
-        ("Pupils often watch films.", "who often watch films", "Who often watches films?"),
-        ("Red cells carry oxygen.", "what do red cells carry", "What do red cells carry?"),
-        ("Red cells carry oxygen.", "what cells carry oxygen", "What cells carry oxygen?"),
-    ],
-)
-def test_who_and_what_take_a_singular_verb(source, asked, question):
-    ((tokens, _),) = sentences(source)
-    assert Polisher({}, {"red"})(treebank.tokenize(asked), tokens, source) == question

@@ -1,0 +1,105 @@
+"""Mends the verbs of a model that copies words, and so cannot change their form."""
+
+import re
+from collections.abc import Sequence
+
+from qg_jax.generation.answers.candidates import children_of
+from qg_jax.generation.copied import place_of, places_of
+from qg_jax.text.example import Token
+
+_BE, _DO = ("is", "are", "was", "were"), {"VBZ": "does", "VBP": "do", "VBD": "did", "VBN": "did"}
+_MODIFIERS, _NAMED = ("amod", "acl", "compound"), ("called", "named", "termed", "as")
+_OPENS_A_CLAUSE = {"that", "who", "which", "whose", "when", "where", "because", "if", "while"}
+# Verbs that the model writes of itself.
+_BASE_FORMS = re.compile(
+    "have|do|say|believe|think|use|make|get|take|go|come|become|call|want|need|mean|claim|feel|"
+    "find|give|begin|start|happen|occur|consider|describe|help|try|cause|know|see|receive"
+)
+
+
+def mended(words: list[str], source: Sequence[Token]) -> list[str]:
+    for mend in (_with_auxiliary, _with_base_form, _with_passive, _with_agreement):
+        words = mend(words, source)
+    return words
+
+
+def _with_auxiliary(words: list[str], source: Sequence[Token]) -> list[str]:
+    """Before a copied subject and its verb stands the auxiliary that their voice needs.
+
+    "What was the state launched" gets "did", and "When did the treaty signed" gets "was".
+    """
+    at = next((i for i, word in enumerate(words) if word in (*_BE, *_DO.values())), len(words))
+    places = places_of(words, source)
+    verbs = (i for i, x in enumerate(places) if i > at and x is not None and _is_verb(source[x]))
+    i = next(verbs, at)
+    verb = places[i] if i > at + 1 and not _OPENS_A_CLAUSE & {*words[at:i]} else None
+    if verb is None or source[verb].pos not in _DO or source[verb].lemma == "be":
+        return words
+    parts = {source[n].dep: n for n in children_of(source, verb)}
+    subject = parts.get("nsubj", parts.get("nsubjpass"))
+    if subject is None or not _leads(subject, places[at + 1 : i], source):
+        return words
+    right = words[at]
+    if "auxpass" in parts and right not in _BE and source[parts["auxpass"]].word in _BE:
+        right = source[parts["auxpass"]].word
+    elif "nsubj" in parts and right != "did" and source[verb].dep != "relcl":
+        # "When was the mill opened" is sound, though its source has "The mill opened".
+        is_passive = source[verb].pos in ("VBD", "VBN") and not {"dobj", "ccomp"} & parts.keys()
+        if right not in _BE or not (is_passive or words[-1] in _NAMED):
+            right = _DO[source[verb].pos]
+    return [*words[:at], right, *words[at + 1 :]]
+
+
+def _is_verb(token: Token) -> bool:
+    return token.pos.startswith(("VB", "MD")) and token.dep not in _MODIFIERS
+
+
+def _leads(subject: int, places: Sequence[int | None], source: Sequence[Token]) -> bool:
+    """Whether it heads those words. "Ida" does not, in "the name of the firm Ida"."""
+    if subject not in places:
+        return False
+    before = (None if x is None else source[x] for x in places[: places.index(subject)])
+    return all(x and x.pos != "IN" and x.head > 0 for x in before)
+
+
+def _with_passive(words: list[str], source: Sequence[Token]) -> list[str]:
+    """The "was" that "Who given the prize" lost. With the agent as its answer, it needs none."""
+    verb = place_of(words, 1, source) if words[1:] and words[0] in ("who", "what") else None
+    parts = {} if verb is None else {source[n].dep: source[n] for n in children_of(source, verb)}
+    if "auxpass" not in parts or "nsubjpass" not in parts or parts["nsubjpass"].word in words:
+        return words
+    be = {"is": "is", "are": "is", "was": "was", "were": "was"}.get(parts["auxpass"].word)
+    has_object = words[2:3] in (["the"], ["a"], ["an"]) and "dobj" not in parts
+    is_active = has_object or ("agent" in parts and "by" not in words)
+    return [words[0], be, *words[1:]] if be and not is_active else words
+
+
+def _with_base_form(words: list[str], source: Sequence[Token]) -> list[str]:
+    """After "did" and its subject, a copied verb loses its ending: "did Ida sell", not "sold"."""
+    start = next((i for i, word in enumerate(words) if word in ("do", "does", "did")), len(words))
+    if words[1:] and words[1] in _BE:  # A later "does" is a verb of its own.
+        return words
+    bases = {token.lemma for token in source} - {"be"}
+    for i in range(start + 2, len(words)):
+        place = place_of(words, i, source)
+        token = None if place is None else source[place]
+        is_verb = token is None and (words[i] in bases or _BASE_FORMS.fullmatch(words[i]))
+        if is_verb or words[i] in _OPENS_A_CLAUSE or (token and token.pos in ("VB", "VBP", "MD")):
+            break
+        is_modifier = token and token.dep in _MODIFIERS
+        if token and token.pos in ("VBD", "VBZ", "VBN") and token.lemma and not is_modifier:
+            return [*words[:i], token.lemma, *words[i + 1 :]] if token.lemma != "be" else words
+    return words
+
+
+def _with_agreement(words: list[str], source: Sequence[Token]) -> list[str]:
+    """As a subject, "who" or "what" is singular: "What carries", where the source has "carry"."""
+    for i in range(1, len(words) if words[:1] in (["who"], ["what"]) else 0):
+        place = place_of(words, i, source)
+        if place is None or not source[place].pos.startswith("RB"):
+            is_plural = place is not None and source[place].pos == "VBP"
+            if is_plural and words[i] not in ("am", "are", "do", "have") and words[i].isalpha():
+                stem = re.sub(r"(?<=[^aeiou])y$", "ie", re.sub("([sxzo]|[cs]h)$", r"\1e", words[i]))
+                return [*words[:i], f"{stem}s", *words[i + 1 :]]
+            break
+    return words

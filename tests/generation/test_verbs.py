@@ -1,0 +1,65 @@
+"""The mending of copied words, whose form may not fit the question."""
+
+import pytest
+
+from qg_jax.generation.polish import Polisher
+from qg_jax.text import treebank
+from tests.generation.test_answers import sentences
+
+
+def polished(source, asked):
+    ((tokens, _),) = sentences(source)
+    return Polisher({}, {"the", "we", "red"})(treebank.tokenize(asked.lower()), tokens, source)
+
+
+@pytest.mark.parametrize(
+    ("source", "asked", "question"),
+    [
+        ("Ida sold the mill.", "when did ida sold the mill", "When did Ida sell the mill?"),
+        ("Ida sells eel.", "what does ida sells", "What does Ida sell?"),
+        ("Ida said Bo left.", "who did ida say left", "Who did Ida say left?"),
+        ("The man who ran won.", "what did the man who ran do", "What did the man who ran do?"),
+        (
+            "A gas that does work is called hot.",
+            "what is a gas that does work called",
+            "What is a gas that does work called?",
+        ),
+        ("We didn't know it.", "what did we n't know", "What did we not know?"),
+        ("We can't see it.", "what ca we see", "What can we see?"),
+    ],
+)
+def test_a_verb_after_did_has_its_base_form(source, asked, question):
+    assert polished(source, asked) == question
+
+
+@pytest.mark.parametrize(
+    ("source", "asked", "question"),
+    [
+        ("Red cells carry oxygen.", "what carry oxygen", "What carries oxygen?"),
+        ("Pupils often watch films.", "who often watch films", "Who often watches films?"),
+        ("Red cells carry oxygen.", "what does red cells carry", "What do red cells carry?"),
+        ("The state built a canal.", "what was the state built", "What did the state build?"),
+        ("The mill grinds rye.", "what is the mill grinds", "What does the mill grind?"),
+        ("The pact was signed in May.", "when did the pact signed", "When was the pact signed?"),
+        ("Farmers were paid in salt.", "who paid in salt", "Who was paid in salt?"),
+    ],
+)
+def test_a_verb_takes_the_number_and_the_voice_that_it_needs(source, asked, question):
+    assert polished(source, asked) == question
+
+
+@pytest.mark.parametrize(
+    ("source", "question"),
+    [
+        ("Red cells carry oxygen.", "What do red cells carry?"),
+        ("Red cells carry oxygen.", "What cells carry oxygen?"),
+        ("The mill opened in May.", "When was the mill opened?"),
+        ("The mill was built by Ida.", "Who built the mill?"),
+        ("The firm sold barges.", "What was the name of the barges the firm sold?"),
+        ("Farmers were paid, and rents went up.", "Who were paid and rents went up?"),
+        ("The symbol Ca stands for calcium.", "What does the symbol Ca stand for?"),
+        ("The letter A is called the mass number.", "What is the letter A called?"),
+    ],
+)
+def test_what_needs_no_mending_is_left(source, question):
+    assert polished(source, question) == question
