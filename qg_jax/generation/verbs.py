@@ -42,7 +42,7 @@ def _with_auxiliary(words: list[str], source: Sequence[Token]) -> list[str]:
     right = words[at]
     if "auxpass" in parts and right not in _BE and source[parts["auxpass"]].word in _BE:
         right = source[parts["auxpass"]].word
-    elif "nsubj" in parts and right != "did" and source[verb].dep != "relcl":
+    elif "nsubj" in parts and right != "did" and source[verb].dep in ("ROOT", "conj"):
         # "When was the mill opened" is sound, though its source has "The mill opened".
         is_passive = source[verb].pos in ("VBD", "VBN") and not {"dobj", "ccomp"} & parts.keys()
         if right not in _BE or not (is_passive or words[-1] in _NAMED):

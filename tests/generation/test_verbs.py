@@ -57,6 +57,10 @@ def test_a_verb_takes_the_number_and_the_voice_that_it_needs(source, asked, ques
         ("The mill was built by Ida.", "Who built the mill?"),
         ("The firm sold barges.", "What was the name of the barges the firm sold?"),
         ("Farmers were paid, and rents went up.", "Who were paid and rents went up?"),
+        (
+            'Documentation is often the first "UI" users touch.',
+            'What is the first "UI" users touch?',
+        ),
         ("The symbol Ca stands for calcium.", "What does the symbol Ca stand for?"),
         ("The letter A is called the mass number.", "What is the letter A called?"),
     ],
