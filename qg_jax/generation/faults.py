@@ -11,6 +11,7 @@ from qg_jax.generation import english, grammar
 from qg_jax.generation.answers.candidates import children_of, head_of
 from qg_jax.readers.row import Span
 from qg_jax.text.example import Token
+from qg_jax.text.prose import UNWRITTEN
 
 COSTS = {
     "its sentence is a fragment": 2.0,
@@ -39,6 +40,7 @@ COSTS = {
     "its verb has the wrong form": 6.0,
     "it runs on into a second statement": 4.0,
     "it asks twice": 6.0,
+    "it lacks a character": 8.0,
 }
 _SUBJECTS = ("nsubj", "nsubjpass")
 _ARGUMENTS = (*_SUBJECTS, "dobj", "ccomp", "xcomp")
@@ -98,6 +100,8 @@ def of_wording(question: str) -> Iterator[str]:
         yield "it repeats a word"
     if words[:1] in (["what"], ["who"]) and words[-1] == "what":
         yield "it asks twice"
+    if UNWRITTEN in question:
+        yield "it lacks a character"
     telling = {word for word in words if english.ranks().get(word, _COMMON_WORDS) >= _COMMON_WORDS}
     yield from ["it is vague", "it is very vague"][: max(3 - len(telling), 0)]
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from qg_jax.text import treebank
 
+UNWRITTEN = "\N{REPLACEMENT CHARACTER}"  # Stands for what a model meant and has no piece for.
 HUGS_NEXT = {"-lrb-", "-lsb-", "-lcb-", "``", "`", "$", "£", "€", "¥", "#", "~", "/"}
 HUGS_LAST = re.compile(r"[,.;:?!%/]+|-r[rsc]b-|''?|n't|'(s|re|ve|ll|d|m)|°[cf]?")
 _WRITTEN_AS = {"``": '“|"|``', "''": "”|\"|''", "`": "‘|'|`", "--": "–|—|--", "...": r"…|\.\.\."}

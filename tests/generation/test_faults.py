@@ -53,6 +53,7 @@ QUESTIONS = [
     (SALE, "Nora Quill", "Who sold forty?", "it is vague"),
     (SALE, "Nora Quill", "Who did what?", "it is very vague"),
     (SALE, "forty barges", "What did Nora Quill sell to what?", "it asks twice"),
+    (SALE, "1901", "When did Nora Qu\ufffdll sell forty barges?", "it lacks a character"),
     (
         "Nora Quill rejected the offer.",
         "Nora Quill",

@@ -14,6 +14,7 @@ from qg_jax.data.store import Store
 from qg_jax.interfaces import Batch
 from qg_jax.models.contextual.network import Network
 from qg_jax.models.t5.settings import T5Settings
+from qg_jax.models.t5.spelling import Speller
 from qg_jax.text import prompts, prose, treebank
 from qg_jax.text.vocab import END, Vocabulary, without_end
 
@@ -33,6 +34,7 @@ class T5Codec(Batcher):
     ) -> None:
         self.examples = self.store = store
         self.vocabulary, self._tokenizer = vocabulary, _tokenizer(network)
+        self._speller = Speller(self._tokenizer)
         rows, mark = range(len(store)), self._tokenizer.token_to_id(prompts.HIGHLIGHT)
         texts = [prompts.prompt(settings.prompt, *_passage(store, row)) for row in rows]
         parts = iter(self._encode([part for parts in texts for part in parts]))
@@ -59,7 +61,8 @@ class T5Codec(Batcher):
         return Batch(weight, place, source, absent, absent, absent, absent, None, target)
 
     def text(self, row: int, tokens: Iterable[int]) -> str:
-        return self._tokenizer.decode([i - 1 for i in without_end(tokens)]).strip()
+        parts = _passage(self.store, row)
+        return self._speller([i - 1 for i in without_end(tokens)], "".join(parts), len(parts[0]))
 
     def spell(self, row: int, tokens: Iterable[int]) -> list[str]:
         return treebank.tokenize(self.text(row, tokens))
