@@ -1,16 +1,20 @@
 """The `evaluate` command: a saved model's questions on a test set, and their scores."""
 
 import logging
+from contextlib import ExitStack
 from pathlib import Path
+
+import jax
 
 from qg_jax.data.prepare import prepare_store
 from qg_jax.data.settings import DataSettings
-from qg_jax.evaluation.predict import beam_predictions
+from qg_jax.evaluation.predict import BeamSearch
 from qg_jax.evaluation.predictions import scored, write_predictions
 from qg_jax.evaluation.score import final_scores
 from qg_jax.export.folder import SavedModel
 from qg_jax.metrics.scores import Scores
 from qg_jax.runtime import compiler, hosts
+from qg_jax.runtime.journal import open_journal
 from qg_jax.runtime.provenance import weights_digest
 from qg_jax.settings import Settings, differences, flatten
 from qg_jax.writers.output import check_output
@@ -26,13 +30,24 @@ def evaluate(model: SavedModel, settings: Settings, output: Path | None) -> Scor
     warn_of_leak(model.settings.data, settings.data)
     needs_answer = model.settings.model.reads_answer
     store = hosts.leader_first(lambda: prepare_store(settings.data, "test", needs_answer))
-    hosts.require_same("config", flatten(settings))
-    hosts.require_same("model", weights_digest(model.params))
-    hosts.require_same("test data", weights_digest(store.arrays._asdict()))
+    job = {
+        "config": flatten(settings),
+        "model": weights_digest(model.params),
+        "test data": weights_digest(store.arrays._asdict()),
+    }
+    for what, value in job.items():
+        hosts.require_same(what, value)
     compiler.set_up()
-    predictions = beam_predictions(model, settings, {"test": store})["test"]
-    if output is not None:
-        hosts.from_leader(write_predictions, output, predictions)
+    with ExitStack() as held:
+        journal = None
+        # Hosts must search the same batches, and each has a cache of its own.
+        if output is not None and jax.process_count() == 1:
+            examples = [repr(store.example(row)) for row in range(len(store))]
+            work = [job, flatten(model.settings), examples]
+            journal = held.enter_context(open_journal(output, work))
+        predictions = BeamSearch(model, settings)(model.params, store, "test", journal)
+        if output is not None:
+            hosts.from_leader(write_predictions, output, predictions)
     return hosts.from_leader(final_scores, [scored(predictions)])[0]
 
 

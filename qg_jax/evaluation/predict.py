@@ -18,6 +18,7 @@ from qg_jax.export.folder import SavedModel
 from qg_jax.interfaces import Batch, Weights
 from qg_jax.numerics import round_up
 from qg_jax.runtime import compiler, devices, tuning
+from qg_jax.runtime.journal import Journal
 from qg_jax.settings import Settings
 
 # Padding costs search little, since most of its work is in the output layer.
@@ -40,7 +41,9 @@ class BeamSearch:
         self._predictor = Predictor(architecture, settings.decode, settings.decode.beam_size)
         self._frozen = devices.replicate(architecture.frozen(model.vectors.table))
 
-    def __call__(self, params: Weights, store: Store, part: str) -> list[Prediction]:
+    def __call__(
+        self, params: Weights, store: Store, part: str, journal: Journal | None = None
+    ) -> list[Prediction]:
         params = self._architecture.merged_params(params)
         predictor, weights = self._predictor, (devices.replicate(params), self._frozen)
 
@@ -51,7 +54,7 @@ class BeamSearch:
         batcher, size = self._architecture.batcher(store), search_size(self._settings, len(store))
         tasks = compilations(predictor, *weights, batcher, size)
         compiler.ahead(tasks, "search", self._before_batch)
-        return predict(decode, batcher, size, f"Beam search on {part}")
+        return predict(decode, batcher, size, f"Beam search on {part}", journal)
 
 
 def beam_predictions(
@@ -89,15 +92,19 @@ def decoding_buckets(batcher: Batcher, batch_size: int) -> list[Bucket]:
     return batcher.buckets(_DECODING_BUCKETS, batch_size)
 
 
-def predict(decode: Decode, batcher: Batcher, batch_size: int, label: str) -> list[Prediction]:
+def predict(
+    decode: Decode, batcher: Batcher, batch_size: int, label: str, journal: Journal | None = None
+) -> list[Prediction]:
     """The best question for every row, in the store's order.
 
     A batch takes as many steps as its longest row. So the first pass gives up on the few long
     ones, and a second takes them together. The questions are the same.
     """
     store, stands_for = batcher.examples, batcher.representatives()
-    questions: dict[int, str] = {}
-    is_open = stands_for == np.arange(len(store))
+    kept = _kept_batches(journal) if journal else []
+    questions = {row: question for batch in kept for row, question in batch}
+    is_open, numbers = stands_for == np.arange(len(store)), itertools.count(len(kept))
+    is_open[list(questions)] = False
     shapes, given_up = decoding_buckets(batcher, batch_size), 0
     usual = _USUAL_PIECES if batcher.vocabulary.subwords else _USUAL_WORDS
 
@@ -124,7 +131,15 @@ def predict(decode: Decode, batcher: Batcher, batch_size: int, label: str) -> li
                         questions[row] = " ".join(batcher.spell(row, tokens[n, 0].tolist()))
                         is_open[row] = False
                         bar.update()
+                if journal:
+                    done = [row for row in bucket.rows.tolist() if not is_open[row]]
+                    journal.put(next(numbers), [(row, questions[row]) for row in done])
     return [
         Prediction(name, context, questions[stands_for[row]], " ".join(store.question(row)))
         for row, (name, context) in enumerate(store.ids_and_contexts)
     ]
+
+
+def _kept_batches(journal: Journal) -> list[list[tuple[int, str]]]:
+    results = map(journal.get, itertools.count())
+    return list(itertools.takewhile(lambda batch: batch is not None, results))

@@ -12,7 +12,6 @@ from qg_jax.errors import UserError
 from qg_jax.export.folder import SavedModel
 from qg_jax.generation import questions, topics
 from qg_jax.generation.choices import Chooser, Meanings
-from qg_jax.generation.journal import Journal
 from qg_jax.generation.options import Options
 from qg_jax.generation.polish import Polisher, finished
 from qg_jax.generation.questions import Candidate, Outcome, Question
@@ -24,6 +23,7 @@ from qg_jax.models.contextual.reader import Reader
 from qg_jax.objectives.settings import READER
 from qg_jax.readers.row import Span
 from qg_jax.runtime import assets
+from qg_jax.runtime.journal import Journal
 from qg_jax.runtime.provenance import weights_digest
 from qg_jax.settings import flatten
 from qg_jax.text import annotate

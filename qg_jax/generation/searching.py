@@ -14,9 +14,9 @@ from qg_jax.data.store import Store
 from qg_jax.decoding.search import Hypotheses
 from qg_jax.evaluation.predictor import Predictor
 from qg_jax.export.folder import SavedModel
-from qg_jax.generation.journal import Journal
 from qg_jax.numerics import round_up
 from qg_jax.runtime import compiler, devices, tuning
+from qg_jax.runtime.journal import Journal
 from qg_jax.text.example import Example
 from qg_jax.text.vocab import PAD
 

@@ -13,12 +13,14 @@ from safetensors.numpy import load_file
 from tensorboardX.proto.event_pb2 import Event
 
 from qg_jax import config
+from qg_jax.data.batching import Batcher
 from qg_jax.data.prepare import prepare_store
 from qg_jax.evaluation import length
 from qg_jax.evaluation.predict import beam_predictions
 from qg_jax.evaluation.predictions import read_predictions, score_predictions
 from qg_jax.export.folder import load_model
 from qg_jax.objectives.settings import StageSettings
+from qg_jax.runtime import assets
 from qg_jax.training import stage
 from qg_jax.training.checkpoints import Checkpoints, Progress
 from qg_jax.training.step import TrainStep
@@ -80,6 +82,32 @@ def test_a_moved_model_folder_gives_the_same_questions(cli, original, tmp_path):
     status, out, _ = cli("evaluate", "--model", model, "--output", tmp_path / "out.jsonl")
     assert status == 0 and json.loads(out) == metrics_of(original)["test"]
     assert (tmp_path / "out.jsonl").read_text() == (original / "predictions.jsonl").read_text()
+
+
+@pytest.mark.parametrize("changed", [[], ["--config.decode.min_words=9"]])
+def test_a_stopped_evaluation_resumes_unless_it_is_another(
+    cli, original, tmp_path, monkeypatch, changed
+):
+    spelled, limit = [], [10**9]
+
+    def spell(self, row, tokens, whole=Batcher.spell):
+        if len(spelled) == limit[0]:
+            raise KeyboardInterrupt
+        spelled.append(row)
+        return whole(self, row, tokens)
+
+    monkeypatch.setattr(Batcher, "spell", spell)
+    monkeypatch.setattr("qg_jax.evaluation.predict.search_size", lambda *_: 2)
+    command = "evaluate", "--model", original, "--output", (output := tmp_path / "out.jsonl")
+    scores, wanted = cli(*command, *changed)[1], output.read_text()
+    output.unlink()
+    limit[0] = 7 + 5
+    assert cli(*command)[0] == 130 and not output.exists()
+    limit[0] = 10**9
+    status, out, error = cli(*command, *changed)
+    assert (status, out, output.read_text()) == (0, scores, wanted)
+    assert ("Resuming" in error) == (len(spelled) < 7 + 5 + 7) == (not changed)
+    assert not list((assets.cache_dir() / "jobs").glob(f"{assets.fingerprint(str(output))}*"))
 
 
 def test_a_finished_run_reports_again_with_no_spacy(tiny, finished):

@@ -19,7 +19,8 @@ class Journal:
     """Each result is under a fingerprint of all that it follows from, so none can be stale."""
 
     def __init__(self, database: sqlite3.Connection, job: Any) -> None:
-        self._database, self._job, self._has_resumed = database, [qg_jax.__version__, job], False
+        self._database, self._has_resumed = database, False
+        self._job = assets.fingerprint([qg_jax.__version__, job])
 
     def get(self, work: Any) -> Any:
         found = self._database.execute("SELECT result FROM done WHERE work = ?", [self._key(work)])
