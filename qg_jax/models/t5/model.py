@@ -1,5 +1,6 @@
 """The encoder and decoder, with relative positions, and a cache that beams never copy."""
 
+import functools
 import math
 from typing import Any, ClassVar, NamedTuple
 
@@ -23,7 +24,10 @@ from qg_jax.models.layers.embeddings import Frozen
 from qg_jax.models.t5.lora import Adapter, added
 from qg_jax.models.t5.settings import T5Settings
 from qg_jax.numerics import IMPOSSIBLE, masked_softmax
+from qg_jax.runtime import tuning
 from qg_jax.text.vocab import END, PAD, Vocabulary
+
+_PREFIXES = 32, 64, 112  # Of a search's cache. Each is compiled, and is copied when it is used.
 
 
 class KeysAndValues(NamedTuple):
@@ -155,7 +159,8 @@ class T5(nnx.Module):
         def attend(query: Array, keys: Array, values: Array) -> Array:
             cache.append(_written(state.cache.value[len(cache)], keys, values, t * slots))
             seen = visible.reshape(rows, 1, slots, -1)
-            return _attend(query, cache[-1], jnp.repeat(bias, slots, axis=-1)[:, None], seen)
+            by_position = jnp.repeat(bias, slots, axis=-1)[:, None]
+            return _attend_to_first((t + 1) * slots, query, cache[-1], by_position, seen)
 
         features = self._decode(memory, tokens, attend)
         return Readout(features), State(state.time + 1, ancestors, InPlace(cache))
@@ -247,6 +252,21 @@ def _attend(
     """T5 does not scale its scores."""
     context = masked_softmax(query @ to.keys + bias, visible) @ to.values
     return context.swapaxes(1, 2).reshape(len(query), query.shape[2], -1)
+
+
+def _attend_to_first(
+    count: Int[Array, ""], query: Array, to: KeysAndValues, bias: Array, visible: Array
+) -> Array:
+    """Only the first `count` positions are visible, so a CPU reads a prefix that holds them."""
+
+    def within(n: int) -> Array:
+        first = KeysAndValues(to.keys[..., :n], to.values[:, :, :n])
+        return _attend(query, first, bias[..., :n], visible[..., :n])
+
+    positions = to.keys.shape[-1]
+    sizes = [n for n in _PREFIXES if tuning.current().skips_padding and 4 * n <= 3 * positions]
+    branches = [functools.partial(within, n) for n in (*sizes, positions)]
+    return lax.switch((count > np.array(sizes)).sum(), branches)
 
 
 def _written(cache: KeysAndValues, keys: Array, values: Array, position: Array) -> KeysAndValues:

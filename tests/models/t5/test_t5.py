@@ -104,6 +104,20 @@ def test_lora_equals_transformers_with_the_products_added_to_its_weights(is_flan
     assert_allclose(our_logits(*merged, source, question), wanted, atol=1e-4)
 
 
+@pytest.mark.parametrize("slots", [13, 16])
+def test_stepping_through_a_long_cache_equals_unroll(slots):
+    """With 13 slots, a step's last position is just past a prefix; with 16, it ends each."""
+    model = toy.model(architecture_of(pretrained.t5_folder(), lora_rank=0).settings)
+    random = np.random.default_rng(0)
+    source, tokens = random.integers(3, 70, (2, 9)), random.integers(3, 70, (2, slots, 12))
+    memory = jax.jit(lambda x: x.encode(Batch(*9 * [None])._replace(source=source), None))(model)
+    whole = jax.jit(type(model).unroll)(model, memory, tokens).features
+    state, step = model.start(memory, slots, 12), jax.jit(type(model).step)
+    for t in range(12):
+        readout, state = step(model, memory, state, tokens[..., t])
+        assert_allclose(readout.features, whole[:, :, t], atol=1e-5)
+
+
 def store_of(context, answer, question):
     start = context.index(answer)
     row = Row(1, Passage(context), (start, start + len(answer)), question)
