@@ -25,6 +25,8 @@ from qg_jax.settings import Settings
 _DECODING_BUCKETS = 4
 _USUAL_WORDS, _USUAL_PIECES = 20, 36
 _ROW_STEP = 8
+# With more positions, a large model's search takes gigabytes, so a CPU first ends the last one.
+_MANY_POSITIONS = 4000
 # Searches a batch. A number lowers decode.max_words to it.
 Decode = Callable[[Batch, int | None], Hypotheses]
 
@@ -46,10 +48,16 @@ class BeamSearch:
     ) -> list[Prediction]:
         params = self._architecture.merged_params(params)
         predictor, weights = self._predictor, (devices.replicate(params), self._frozen)
+        is_large = self._architecture.settings.lexicon.is_pretrained
+        last: Hypotheses | None = None
 
         def decode(batch: Batch, most: int | None) -> Hypotheses:
+            nonlocal last
             self._before_batch()
-            return devices.start_beside(predictor, *weights, batch, predictor.limits(batch, most))
+            if is_large and batch.source.size > _MANY_POSITIONS:
+                devices.make_room(last, usual_steps=1)
+            last = devices.start_beside(predictor, *weights, batch, predictor.limits(batch, most))
+            return last
 
         batcher, size = self._architecture.batcher(store), search_size(self._settings, len(store))
         tasks = compilations(predictor, *weights, batcher, size)
