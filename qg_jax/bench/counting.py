@@ -68,7 +68,7 @@ def compile_step(kind: str, settings: Settings, target: str) -> tuple[jax.stages
         else:
             predictor = predictor_for(kind, settings, architecture, {})
             shares = jax.tree.map(lambda x: x[None], (batch, predictor.limits(batch)))
-            program, arguments = predictor.program, ((params, frozen), shares)
+            program, arguments = predictor.program, (predictor.constants(params, frozen), shares)
     began = time.perf_counter()
     compiled = program.lower_for(device, *arguments).compile(census.OPTIONS)
     return compiled, time.perf_counter() - began

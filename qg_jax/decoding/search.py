@@ -96,7 +96,7 @@ def beam(
     length: int,
     width: int,
     constraint: Constraint | None = None,
-    power: float = 1,
+    power: float | Array = 1,
 ) -> Hypotheses:
     """The `width` best questions by mean log-probability, END counted, best first.
 

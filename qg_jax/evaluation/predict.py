@@ -44,8 +44,14 @@ class BeamSearch:
         self._frozen = devices.replicate(architecture.frozen(model.vectors.table))
 
     def __call__(
-        self, params: Weights, store: Store, part: str, journal: Journal | None = None
+        self,
+        params: Weights,
+        store: Store,
+        part: str,
+        journal: Journal | None = None,
+        power: float | None = None,
     ) -> list[Prediction]:
+        """`power` takes the place of `decode.length_power`."""
         params = self._architecture.merged_params(params)
         predictor, weights = self._predictor, (devices.replicate(params), self._frozen)
         is_large = self._architecture.settings.lexicon.is_pretrained
@@ -56,7 +62,8 @@ class BeamSearch:
             self._before_batch()
             if is_large and batch.source.size > _MANY_POSITIONS:
                 devices.make_room(last, usual_steps=1)
-            last = devices.start_beside(predictor, *weights, batch, predictor.limits(batch, most))
+            limits = predictor.limits(batch, most)
+            last = devices.start_beside(predictor, *weights, batch, limits, power)
             return last
 
         batcher, size = self._architecture.batcher(store), search_size(self._settings, len(store))

@@ -3,6 +3,8 @@
 import functools
 from typing import Any
 
+import numpy as np
+
 from qg_jax.decoding import repeats, search
 from qg_jax.decoding.search import limits_for
 from qg_jax.decoding.settings import DecodeSettings
@@ -26,8 +28,9 @@ class Predictor:
         """Without `options`, the compiler gets those that `bench --tune` chose."""
         length = settings.max_words + 1
 
-        def decode(weights: tuple[Weights, Weights], rows: tuple[Batch, search.Limits]) -> Any:
-            model, (batch, limits) = architecture.bind(*weights), rows
+        def decode(constants: Any, rows: tuple[Batch, search.Limits]) -> Any:
+            (params, frozen, power), (batch, limits) = constants, rows
+            model = architecture.bind(params, frozen)
             memory = model.encode(batch, None)
             step, state = (
                 step_function(model, memory, batch.source),
@@ -37,9 +40,7 @@ class Predictor:
                 return devices.gathered(search.greedy(step, state, limits, length))
             loops = functools.partial(repeats.would_loop, batch.source)
             constraint = loops if settings.avoid_loops else None
-            found = search.beam(
-                step, state, limits, length, width, constraint, settings.length_power
-            )
+            found = search.beam(step, state, limits, length, width, constraint, power)
             return devices.gathered(found)
 
         if options is None:
@@ -48,15 +49,31 @@ class Predictor:
         self.program = devices.Program(step, (None, 0), options, agrees=True)
 
     def __call__(
-        self, params: Weights, frozen: Weights, batch: Batch, limits: search.Limits | None = None
+        self,
+        params: Weights,
+        frozen: Weights,
+        batch: Batch,
+        limits: search.Limits | None = None,
+        power: float | None = None,
     ) -> search.Hypotheses:
         """Takes this process's rows, and gives the rows of all, still on the devices."""
-        return self.program((params, frozen), devices.shard((batch, limits or self.limits(batch))))
+        rows = devices.shard((batch, limits or self.limits(batch)))
+        return self.program(self.constants(params, frozen, power), rows)
 
     def compile(self, params: Weights, frozen: Weights, batch: Batch) -> None:
-        self.program.compile((params, frozen), devices.shard((batch, self.limits(batch))))
+        rows = devices.shard((batch, self.limits(batch)))
+        self.program.compile(self.constants(params, frozen), rows)
+
+    def constants(self, params: Weights, frozen: Weights, power: float | None = None) -> Any:
+        """The program's first argument. With the length power in it, another compiles nothing."""
+        return params, frozen, _on_devices(self._settings.length_power if power is None else power)
 
     def limits(self, batch: Batch, most: int | None = None) -> search.Limits:
         """The settings' own, but never more than `most` words."""
         longest = min(self._settings.max_words, most or self._settings.max_words)
         return limits_for(batch, self._settings.min_words, longest)
+
+
+@functools.cache
+def _on_devices(number: float) -> Any:
+    return devices.replicate(np.float32(number))

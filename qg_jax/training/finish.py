@@ -1,7 +1,6 @@
 """The end of a job: it chooses between the stages, exports that model, and reports its scores."""
 
 import dataclasses
-import functools
 import itertools
 import json
 import logging
@@ -38,18 +37,15 @@ def finish(run: Run, stages: list[Stage], casing: dict[str, str]) -> None:
 
     casing = learn_casing(stores["train"]) | casing
     model = SavedModel(settings, run.architecture, {}, run.corpus.vectors, casing)
+    search = BeamSearch(model, settings, run.stopper.raise_if_requested)
 
     def with_power(power: float) -> Settings:
         decode = dataclasses.replace(settings.decode, length_power=power)
         return dataclasses.replace(settings, decode=decode)
 
-    @functools.cache
-    def search(power: float) -> BeamSearch:
-        return BeamSearch(model, with_power(power), run.stopper.raise_if_requested)
-
     def on_dev(stage: Stage) -> length.Trial:
         params, find = stage.best_params(), length.fitted if fits else length.tried
-        return find(lambda x: search(x)(params, stores["dev"], "dev"), power, settings.protocol)
+        return find(lambda x: search(params, stores["dev"], "dev", power=x), power, settings.protocol)
 
     fits, power = settings.decode.fit_length, settings.decode.length_power
     # By the search that is reported, since SCST can help greedy search and yet hurt the beam.
@@ -64,7 +60,7 @@ def finish(run: Run, stages: list[Stage], casing: dict[str, str]) -> None:
     chosen = trials[best.name]
     model = model._replace(params=best.best_params(), settings=with_power(chosen.power))
     hosts.from_leader(_export, workdir, model)
-    on_test = search(chosen.power)(model.params, stores["test"], "test")
+    on_test = search(model.params, stores["test"], "test", power=chosen.power)
     predictions = {"dev": chosen.predictions, "test": on_test}
     record = {
         "versions": versions(),

@@ -56,9 +56,10 @@ def test_a_training_step_lowers_for_cuda_and_tpu(stage):
 def test_search_lowers_for_cuda_and_tpu(width):
     _, state, frozen = start("xent")
     with tuning.forced(tuning.PLATFORMS["gpu"]):
-        decode = Predictor(ARCHITECTURE, SETTINGS.decode, width).program.traceable
+        predictor = Predictor(ARCHITECTURE, SETTINGS.decode, width)
     rows = devices.shard((BATCH, limits_for(BATCH, 1, 6)))
-    assert_lowers_without_the_host(decode, (state.params, frozen), rows)
+    constants = predictor.constants(state.params, frozen)
+    assert_lowers_without_the_host(predictor.program.traceable, constants, rows)
 
 
 @pytest.mark.parametrize(
