@@ -42,6 +42,7 @@ def try_options(kind: str, settings: Settings, synthetic: bool) -> dict[str, Any
             for name, options in candidates.items()
         }
         sample = workloads[DEFAULTS].sample
+        workloads[DEFAULTS].compile(sample)  # First, so that the others reuse its autotuning.
         tasks = [
             functools.partial(attempt, name, task)
             for name, workload in workloads.items()
