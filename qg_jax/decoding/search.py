@@ -1,5 +1,6 @@
 """Batched greedy, sampled and beam search over any step function. Each stops when all rows end."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +20,9 @@ Step = Callable[[Any, Array, Array, int, Array | None], tuple[Choices, Any]]
 # (tokens so far, time, each slot's next words) -> which of those words are ruled out.
 Constraint = Callable[[Array, Array, Array], Array]
 _SPARE = 3  # Further words to look at, for those that are.
+# (some rows' numbers) -> the step function and the constraint for those rows alone.
+Narrow = Callable[[Array], tuple[Step, Constraint | None]]
+_STRAGGLERS, _FEWEST_STRAGGLERS = 4, 4  # One row in so many, and the fewest that get a loop.
 
 
 class Limits(NamedTuple):
@@ -97,6 +101,7 @@ def beam(
     width: int,
     constraint: Constraint | None = None,
     power: float | Array = 1,
+    narrow: Narrow | None = None,
 ) -> Hypotheses:
     """The `width` best questions by mean log-probability, END counted, best first.
 
@@ -104,50 +109,12 @@ def beam(
 
     A question ends only if that is among the step's `width` best moves. A row stops when it has
     `width` ended questions, and no open one has a better mean so far than the worst of them.
+
+    The last few rows take about twice the usual steps. With `narrow`, they go on alone.
     """
     rows = len(limits.max_words)
-    least, most = limits.min_words[:, None], limits.max_words[:, None]
-
-    def pick(x: Array, slots: Array) -> Array:
-        return x[jnp.arange(rows)[:, None], slots]
-
-    def advance(loop: _Beams) -> _Beams:
-        t, active = loop.t, loop.log_prob > -jnp.inf
-        choices, state = step(
-            loop.state, loop.last, active, width + (_SPARE if constraint else 0), None
-        )
-        grown = loop.log_prob[..., None] + choices.log_probs
-        if constraint:
-            grown = jnp.where(constraint(loop.tokens, t, choices.words), -jnp.inf, grown)
-        grown = jnp.where(t < most, grown.reshape(rows, -1), -jnp.inf)
-        closed = jnp.where(t >= least, loop.log_prob + choices.end_log_prob, -jnp.inf)
-        log_prob, moves = lax.top_k(grown, width)
-
-        better = (jnp.concatenate([log_prob, closed], axis=1)[:, None] > closed[..., None]).sum(-1)
-        means = jnp.where(better < width, closed / (t + 1) ** power, -jnp.inf)
-        ended_means, kept = lax.top_k(jnp.concatenate([loop.ended_means, means], axis=1), width)
-        ended = jnp.concatenate([loop.ended, _written(loop.tokens, t, END)], axis=1)
-
-        parents = moves // choices.words.shape[-1]
-        words = pick(choices.words.reshape(rows, -1), moves)
-        hopeful = log_prob[:, :1] / (t + 1) ** power > ended_means[:, -1:]
-        log_prob = jnp.where(hopeful, log_prob, -jnp.inf)
-        return _Beams(
-            t=t + 1,
-            state=jax.tree.map(
-                lambda x: x if _stays(x) else pick(x, parents), state, is_leaf=_stays
-            ),
-            last=jnp.where(log_prob > -jnp.inf, words, PAD),
-            tokens=_written(pick(loop.tokens, parents), t, words),
-            log_prob=log_prob,
-            ended=pick(ended, kept),
-            ended_means=ended_means,
-            steps=loop.steps + active.any(axis=1),
-            active_steps=loop.active_steps + active.sum(axis=1),
-        )
-
     blank = jnp.full((rows, width, length), PAD, jnp.int32)
-    is_open = (most >= 0) & (jnp.arange(width) == 0)
+    is_open = (limits.max_words[:, None] >= 0) & (jnp.arange(width) == 0)
     first = _Beams(
         t=jnp.int32(0),
         state=state,
@@ -159,9 +126,63 @@ def beam(
         steps=jnp.zeros(rows, jnp.int32),
         active_steps=jnp.zeros(rows, jnp.int32),
     )
-    done = lax.while_loop(lambda loop: (loop.log_prob > -jnp.inf).any(), advance, first)
+    few = rows // _STRAGGLERS if narrow and rows >= _STRAGGLERS * _FEWEST_STRAGGLERS else 0
+    advance = functools.partial(_advance_beams, step, constraint, limits, power)
+    done = lax.while_loop(lambda loop: _is_open(loop).sum() > few, advance, first)
+    if narrow and few:
+        late = jnp.argsort(~_is_open(done))[:few]
+        rest, limits = jax.tree.map(lambda x: x[late] if x.ndim else x, (done, limits))
+        advance = functools.partial(_advance_beams, *narrow(late), limits, power)
+        rest = lax.while_loop(lambda loop: _is_open(loop).any(), advance, rest)
+        done = jax.tree.map(lambda x, new: x.at[late].set(new) if x.ndim else new, done, rest)
     log_prob = done.ended_means * jnp.maximum((done.ended != PAD).sum(axis=-1), 1) ** power
     return Hypotheses(done.ended, log_prob, done.steps, done.active_steps)
+
+
+def _advance_beams(
+    step: Step, constraint: Constraint | None, limits: Limits, power: Any, loop: "_Beams"
+) -> "_Beams":
+    rows, width = loop.log_prob.shape
+    least, most = limits.min_words[:, None], limits.max_words[:, None]
+
+    def pick(x: Array, slots: Array) -> Array:
+        return x[jnp.arange(rows)[:, None], slots]
+
+    t, active = loop.t, loop.log_prob > -jnp.inf
+    choices, state = step(
+        loop.state, loop.last, active, width + (_SPARE if constraint else 0), None
+    )
+    grown = loop.log_prob[..., None] + choices.log_probs
+    if constraint:
+        grown = jnp.where(constraint(loop.tokens, t, choices.words), -jnp.inf, grown)
+    grown = jnp.where(t < most, grown.reshape(rows, -1), -jnp.inf)
+    closed = jnp.where(t >= least, loop.log_prob + choices.end_log_prob, -jnp.inf)
+    log_prob, moves = lax.top_k(grown, width)
+
+    better = (jnp.concatenate([log_prob, closed], axis=1)[:, None] > closed[..., None]).sum(-1)
+    means = jnp.where(better < width, closed / (t + 1) ** power, -jnp.inf)
+    ended_means, kept = lax.top_k(jnp.concatenate([loop.ended_means, means], axis=1), width)
+    ended = jnp.concatenate([loop.ended, _written(loop.tokens, t, END)], axis=1)
+
+    parents = moves // choices.words.shape[-1]
+    words = pick(choices.words.reshape(rows, -1), moves)
+    hopeful = log_prob[:, :1] / (t + 1) ** power > ended_means[:, -1:]
+    log_prob = jnp.where(hopeful, log_prob, -jnp.inf)
+    return _Beams(
+        t=t + 1,
+        state=jax.tree.map(lambda x: x if _stays(x) else pick(x, parents), state, is_leaf=_stays),
+        last=jnp.where(log_prob > -jnp.inf, words, PAD),
+        tokens=_written(pick(loop.tokens, parents), t, words),
+        log_prob=log_prob,
+        ended=pick(ended, kept),
+        ended_means=ended_means,
+        steps=loop.steps + active.any(axis=1),
+        active_steps=loop.active_steps + active.sum(axis=1),
+    )
+
+
+def _is_open(loop: "_Beams") -> Bool[Array, "batch"]:
+    return (loop.log_prob > -jnp.inf).any(axis=1)
 
 
 def _stays(part: Any) -> bool:

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax
 import numpy as np
 
 from qg_jax.decoding import repeats, search
@@ -32,15 +33,22 @@ class Predictor:
             (params, frozen, power), (batch, limits) = constants, rows
             model = architecture.bind(params, frozen)
             memory = model.encode(batch, None)
-            step, state = (
-                step_function(model, memory, batch.source),
-                model.start(memory, width, length),
-            )
+            state = model.start(memory, width, length)
+
+            def steps_for(memory: Any, source: Any) -> tuple[search.Step, search.Constraint | None]:
+                loops = functools.partial(repeats.would_loop, source)
+                return step_function(model, memory, source), loops if settings.avoid_loops else None
+
+            def narrow(some: Any) -> tuple[search.Step, search.Constraint | None]:
+                return steps_for(*jax.tree.map(lambda x: x[some], (memory, batch.source)))
+
+            step, constraint = steps_for(memory, batch.source)
             if width == 1:
                 return devices.gathered(search.greedy(step, state, limits, length))
-            loops = functools.partial(repeats.would_loop, batch.source)
-            constraint = loops if settings.avoid_loops else None
-            found = search.beam(step, state, limits, length, width, constraint, power)
+            narrows = tuning.current().skips_padding and architecture.settings.keeps_rows_apart
+            found = search.beam(
+                step, state, limits, length, width, constraint, power, narrow if narrows else None
+            )
             return devices.gathered(found)
 
         if options is None:

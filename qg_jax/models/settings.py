@@ -68,6 +68,11 @@ class ModelSettings:
         return False
 
     @property
+    def keeps_rows_apart(self) -> bool:
+        """Whether, on a CPU, every array of the memory and the state starts with the batch axis."""
+        return False
+
+    @property
     def lexicon(self) -> LexiconSettings:
         return LexiconSettings(
             self.output_words, self.placeholders, self.plain_words, output_choice=self.output_choice

@@ -22,7 +22,7 @@ def tables(rows, seed, sharpness=1.5):
     return log_softmax(logits, axis=-1).astype(np.float32)
 
 
-def run(method, table, least, most, slots, *arguments, on_step=None):
+def step_of(table, on_step=None):
     rows = len(table)
 
     def step(before, tokens, active, count, uniform):
@@ -36,6 +36,11 @@ def run(method, table, least, most, slots, *arguments, on_step=None):
         of_drawn = jnp.take_along_axis(log_probs, drawn[..., None], -1)[..., 0]
         return search.Choices(words + WORDS[0], best, log_probs[..., END], drawn, of_drawn), tokens
 
+    return step
+
+
+def run(method, table, least, most, slots, *arguments, on_step=None):
+    rows, step = len(table), step_of(table, on_step)
     limits = search.Limits(jnp.full(rows, least), jnp.broadcast_to(jnp.array(most), rows))
     state = jnp.zeros((rows, slots), jnp.int32)
     return jax.device_get(method(step, state, limits, LENGTH, *arguments))
@@ -64,6 +69,23 @@ def test_a_wide_beam_equals_brute_force(least, most, power):
             wanted, abs=1e-5
         )
         assert (found.log_prob[row, len(ranked) :] == -np.inf).all()
+
+
+@pytest.mark.parametrize("long_rows", [0, 3, 5, 6, 20])
+def test_the_last_rows_find_the_same_questions_alone_and_the_others_rest(long_rows):
+    table, steps = tables(20, seed=long_rows), Counter()
+    most = np.random.default_rng(0).permutation(np.where(np.arange(20) < long_rows, 4, 1))
+
+    def narrow(some):
+        return step_of(jnp.asarray(table)[some], lambda: steps.update(["few"])), None
+
+    wanted = run(search.beam, table, 1, most, 3, 3)
+    found = run(
+        search.beam, table, 1, most, 3, 3, None, 1, narrow, on_step=lambda: steps.update(["all"])
+    )
+    jax.effects_barrier()
+    jax.tree.map(np.testing.assert_array_equal, found, wanted)
+    assert steps["all"] == sorted(wanted.steps)[-6] and steps.total() == wanted.steps.max()
 
 
 def test_greedy_and_beam_1_take_the_best_allowed_token():

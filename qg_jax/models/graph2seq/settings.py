@@ -59,6 +59,10 @@ class Graph2SeqSettings(ModelSettings):
         return True
 
     @property
+    def keeps_rows_apart(self) -> bool:
+        return True
+
+    @property
     def aligns_words(self) -> bool:
         return self.alignment in ("both", "word")
 
