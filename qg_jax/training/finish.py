@@ -45,7 +45,9 @@ def finish(run: Run, stages: list[Stage], casing: dict[str, str]) -> None:
 
     def on_dev(stage: Stage) -> length.Trial:
         params, find = stage.best_params(), length.fitted if fits else length.tried
-        return find(lambda x: search(params, stores["dev"], "dev", power=x), power, settings.protocol)
+        return find(
+            lambda x: search(params, stores["dev"], "dev", power=x), power, settings.protocol
+        )
 
     fits, power = settings.decode.fit_length, settings.decode.length_power
     # By the search that is reported, since SCST can help greedy search and yet hurt the beam.
