@@ -21,11 +21,13 @@ _SOMETIMES_LAST = (
 _ABBREVIATION = re.compile(
     rf"(?<![\w.-])(?:(?i:{_NEVER_LAST})\.(?=\s)|(?i:{_SOMETIMES_LAST})\.(?=,?\s+[a-z\d(]))"
 )
+_DOTTED = re.compile(r"\D\.|\.\D")
 
 
 def token_spans(text: str) -> list[Span]:
     """Treebank tokens, but an address, a formula or an abbreviation is whole."""
-    spans, atoms = treebank.token_spans(text), atoms_of(text)
+    spans = [part for span in treebank.token_spans(text) for part in _stop_apart(text, *span)]
+    atoms = atoms_of(text)
     short = (found.span() for found in _ABBREVIATION.finditer(text))
     wholes = atoms + [x for x in short if not any(a < x[1] and x[0] < b for a, b in atoms)]
     for start, end in wholes:
@@ -49,3 +51,13 @@ def sentence_starts(text: str, spans: Sequence[Span]) -> list[bool | None]:
         else:
             starts.append(None)
     return starts
+
+
+def _stop_apart(text: str, start: int, end: int) -> list[Span]:
+    """The tokenizer takes "12V.", "pH." and "30°." for abbreviations, as "Inc." and "J." are."""
+    stem = text[start : end - 1]
+    is_word = stem.isalpha() and (stem.istitle() or stem.islower())
+    is_word &= not text.endswith("°", 0, start)
+    if not stem or text[end - 1] != "." or is_word or stem == "." or _DOTTED.search(stem):
+        return [(start, end)]
+    return [(start, end - 1), (end - 1, end)]
