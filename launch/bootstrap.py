@@ -1,6 +1,6 @@
 """Installs the project into .venv, then runs a demo, the tests or the linters.
 
-    python3 launch/bootstrap.py finetune | demo | test | lint [ARGUMENTS ...]
+    python3 launch/bootstrap.py finetune | demo | test | lint | install [ARGUMENTS ...]
 
 It needs only Python 3.11 or newer. Further arguments go to qg-jax or pytest.
 """
@@ -20,6 +20,7 @@ TASKS = {
     "demo": [["qg_jax.main", "--config=configs/demo.py"]],
     "test": [["pytest", "--numprocesses=2", "--dist=worksteal"]],
     "lint": [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"]],
+    "install": [],
 }
 
 

@@ -1,12 +1,14 @@
 """Looks into workdirs, and starts real processes."""
 
 import json
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+ABSENT = ROOT / "tests" / "absent"
 
 
 def metrics_of(workdir):
@@ -21,9 +23,12 @@ def steps_in(folder):
     return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
 
 
-def python(*arguments, **options):
-    pipes = {"cwd": ROOT, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([sys.executable, *map(str, arguments)], **pipes | options)
+def python(*arguments, cwd=ROOT, **variables):
+    path = [variables.get("PYTHONPATH"), ABSENT, os.environ.get("PYTHONPATH")]
+    variables["PYTHONPATH"] = os.pathsep.join(str(folder) for folder in path if folder)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.Popen(command, cwd=cwd, env=os.environ | variables, **pipes)
 
 
 def outcome(process):

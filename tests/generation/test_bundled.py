@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import re
 import shlex
 import subprocess
@@ -15,7 +14,7 @@ import pytest
 
 from qg_jax.export.folder import BUNDLED, load_model, load_settings, model_folder
 from tests.generation.test_generate import CHAPTER, rows_of
-from tests.runs import ROOT
+from tests.runs import ROOT, outcome, python
 from tests.studies.test_studies import Page
 
 README = (ROOT / "README.md").read_text()
@@ -40,13 +39,11 @@ def site(tmp_path_factory):
 def from_wheel(site, tmp_path):
     def run(*arguments):
         script = "from qg_jax import main; assert 'site' in main.__file__; main.run()"
-        environment = os.environ | {"PYTHONPATH": str(site)}
-        command = [sys.executable, "-c", script, *arguments]
-        done = subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+        status, out, error = outcome(
+            python("-c", script, *arguments, cwd=tmp_path, PYTHONPATH=site)
         )
-        assert done.returncode == 0, done.stderr
-        return done.stdout
+        assert status == 0, error
+        return out
 
     return run
 

@@ -14,6 +14,14 @@ from qg_jax.runtime import hosts
 from qg_jax.training.checkpoints import Checkpoints
 from tests.runs import metrics_of, outcome, python, steps_in, wait_until
 
+# The command, with less patience for a dead process.
+IMPATIENT = """
+from qg_jax import main
+from qg_jax.runtime import hosts
+
+hosts._SILENCE_SECONDS, hosts._LEAVING_SECONDS = 10, 1
+main.run()
+"""
 # A job with no model: it says when it has begun, and then waits to be stopped.
 IDLE = """
 import sys, time
@@ -42,9 +50,10 @@ def pair():
 
     def start(*arguments, second=()):
         place = f"--coordinator=127.0.0.1:{_free_port()}", "--num_processes=2"
-        environment = os.environ | {"JAX_PLATFORMS": "cpu"}
         for i, own in enumerate(((), second)):
-            started.append(python(*arguments, *own, *place, f"--process_id={i}", env=environment))
+            started.append(
+                python(*arguments, *own, *place, f"--process_id={i}", JAX_PLATFORMS="cpu")
+            )
         return started[-2:]
 
     yield start
@@ -56,7 +65,7 @@ def test_two_processes_equal_one_and_resume_after_a_death(cli, tiny, pair, tmp_p
     two, one = tmp_path / "two", tmp_path / "one"
     # Batches of 7 and 2 rows: neither divides, and the last gives a process only filler.
     flags = *tiny, "--config.checkpoint_minutes=1e-9", "--config.batch_size=7"
-    leader, other = pair("-m", "qg_jax.main", *flags, f"--workdir={two}")
+    leader, other = pair("-c", IMPATIENT, *flags, f"--workdir={two}")
     wait_until(lambda: steps_in(two / "checkpoints" / "xent"), leader)
     other.kill()
     status, out, error = outcome(leader)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 import threading
 
 import jax
@@ -74,8 +73,10 @@ def test_four_devices_give_the_gradient_of_one(tmp_path):
         f"import jax, numpy, sys, {__name__} as t; assert jax.device_count() == 4; "
         "numpy.savez(sys.argv[1], **t.everything())"
     )
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
-    status, _, error = runs.outcome(runs.python("-c", script, tmp_path / "four", env=environment))
+    four = runs.python(
+        "-c", script, tmp_path / "four", JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4"
+    )
+    status, _, error = runs.outcome(four)
     assert status == 0, error
     one = everything()
     assert one["xent gradient_norm"] > 0 and one["scst gradient_norm"] > 0

@@ -33,7 +33,9 @@ SWITCHES = [
 FILES = sorted(
     config.shipped().keys() - tables.ABLATIONS.keys() - {"ablations", "t5", "transformer"}
 )
-SPECS = [*FILES, *(f"ablations:{name}" for name in tables.ABLATIONS)]
+# These differ from their RL rows only in the stage, and an SCST step includes cross-entropy.
+WITHIN_RL = {"dyn", "dyn_bert", "sta_bert_fixed"}
+SPECS = [*FILES, *(f"ablations:{name}" for name in tables.ABLATIONS if name not in WITHIN_RL)]
 
 
 def encoder(settings):
@@ -99,6 +101,9 @@ def test_the_full_models_own_files_are_their_rows():
         assert config.resolve(name, {}) == config.resolve(f"configs/ablations.py:{name}", {})
     for name, row in tables.ABLATIONS.items():
         assert tables.published_row(config.resolve(f"ablations:{name}", {})) is row
+    for name in WITHIN_RL:
+        stage_one = config.resolve(f"ablations:{name}_rl", {"scst.max_steps": "0"})
+        assert config.resolve(f"ablations:{name}", {}) == stage_one
     best = config.resolve("sta_bert_rl", {"data.split": "du"})
     assert (best.model.bert_name, best.rows_per_batch) == ("bert-large-uncased", 60)
 
