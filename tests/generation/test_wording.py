@@ -127,6 +127,23 @@ def test_markdown_gives_its_prose_and_the_way_back():
 
 
 @pytest.mark.parametrize(
+    ("original", "prose"),
+    [
+        ('Ida built [a kiln]({% page "/kilns/" %}).', "Ida built a kiln."),
+        ("{% note %}\nIda built a kiln.\n{% endnote %}", "Ida built a kiln."),
+        ("- {%- if a -%}\n  Ida built a kiln.", "Ida built a kiln."),
+        ("{% note %}Ida built a kiln.{% endnote %}", "Ida built a kiln."),
+        ("Ida wrote `{% raw %}` on a kiln.", "Ida wrote {% raw %} on a kiln."),
+    ],
+)
+def test_markdowns_template_tags_are_markup(original, prose):
+    document = read_markdown(original)
+    assert [document.text[slice(*x)] for x in document.prose] == [prose]
+    start = document.text.index("Ida")
+    assert document.in_original((start, start + 3))[0] == original.index("Ida")
+
+
+@pytest.mark.parametrize(
     ("text", "is_english"),
     [
         ("Река течёт через три области.", False),

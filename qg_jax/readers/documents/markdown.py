@@ -12,6 +12,8 @@ from qg_jax.readers.documents.document import Document, trimmed
 
 _FRONT_MATTER = re.compile(r"---[ \t]*\n[\w-]+:.*?\n(---|\.\.\.)[ \t]*(\n|$)", re.DOTALL)
 _LINK_END = re.compile(r"\](\((?:[^()]|\([^()]*\))*+\)|\[[^\]]*\])?")
+# Of a site generator such as Jekyll, with the end of its line if nothing else follows there.
+_TEMPLATE_TAG = re.compile(r"\{%-? [^\n%]{1,500} -?%\}(?=([ \t]*$)?)", re.MULTILINE)
 _NOT_PROSE = {"fence": "code blocks", "code_block": "code blocks", "html_block": "HTML blocks"}
 _ASIDES = {"heading_open": "headings", "table_open": "tables"}
 
@@ -21,7 +23,8 @@ def read_markdown(original: str) -> Document:
 
     counts: Counter[str] = Counter()
     # The parser would take a formula's _ and * for emphasis, and its backslashes for escapes.
-    body = masked = FORMULA.sub(lambda found: re.sub(r"\S", "x", found[0]), original)
+    masked = FORMULA.sub(lambda found: re.sub(r"\S", "x", found[0]), original)
+    body = masked = _TEMPLATE_TAG.sub(_as_html, masked)
     if front := _FRONT_MATTER.match(original):
         counts["front matter"] += 1
         body = front[0].count("\n") * "\n" + masked[front.end() :]
@@ -57,6 +60,15 @@ def read_markdown(original: str) -> Document:
     return Document(
         original, text, origins, paragraphs, "markdown", asides, counts, frozenset(terms)
     )
+
+
+def _as_html(tag: re.Match[str]) -> str:
+    """Of the same length, and taking no prose with it if it starts a block.
+
+    There, a comment takes the rest of its line, and an element that ends a line takes the next.
+    """
+    opener, closer = ("<", ">") if tag[1] is None else ("<!--", "-->")
+    return opener + "x" * (len(tag[0]) - len(opener + closer)) + closer
 
 
 def _read(
