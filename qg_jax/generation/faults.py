@@ -5,12 +5,15 @@ questions about other texts than the model card's.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from qg_jax.generation import english, grammar
-from qg_jax.generation.answers.candidates import children_of, head_of
+from qg_jax.generation import english, grammar, verbs
+from qg_jax.generation.answers.candidates import ancestors, children_of, head_of
+from qg_jax.generation.answers.faults import DEMONSTRATIVES, NAMING, is_bare_definite
 from qg_jax.readers.row import Span
 from qg_jax.text.example import Token
+from qg_jax.text.placeholders import NO_ENTITY
 from qg_jax.text.prose import UNWRITTEN
 
 COSTS = {
@@ -18,18 +21,29 @@ COSTS = {
     "its sentence starts in the middle": 4.0,
     "its sentence points to the page": 3.0,
     "its sentence has a formula": 1.5,
+    "its sentence is a command": 3.0,
+    "its sentence continues another": 1.5,
     "the answer is in a subordinate clause": 2.0,
+    "the answer is in a condition": 3.0,
     "the answer only qualifies a noun": 1.5,
     "the answer is in an aside": 3.0,
     "the answer is a part of a phrase": 3.0,
     "the answer is a bare definite": 3.0,
+    "the answer points to the text": 3.0,
+    "the answer is a quality": 3.0,
+    "the answer is a symbol": 2.0,
+    "the answer counts the author's points": 5.0,
     "the answer is a label": 8.0,
     "it has a pronoun": 3.0,
     "it repeats a word": 3.0,
     "it is vague": 2.5,
     "it is very vague": 3.0,
     "it has a bare definite": 1.5,
+    "it has a noun that points back": 3.0,
     "it has a noun of the answer": 3.0,
+    "it lacks the answer's noun": 6.0,
+    "it asks for another kind of thing": 4.0,
+    "it cuts a list short": 4.0,
     "it lacks the answer's verb": 3.0,
     "it lacks a negation": 6.0,
     "it lacks a subject or an object": 2.0,
@@ -39,24 +53,20 @@ COSTS = {
     "it has no gap for the answer": 6.0,
     "its verb has the wrong form": 6.0,
     "it runs on into a second statement": 4.0,
+    "it has no main verb": 6.0,
     "it asks twice": 6.0,
+    "it asks nothing": 8.0,
     "it lacks a character": 8.0,
 }
 _SUBJECTS = ("nsubj", "nsubjpass")
 _ARGUMENTS = (*_SUBJECTS, "dobj", "ccomp", "xcomp")
-_CLAUSES = ("advcl", "relcl", "acl", "ccomp", "csubj", "pcomp", "parataxis", "xcomp")
 _CONTENT = ("NN", "VB", "JJ", "CD")
-_NAMING = ("call", "know", "name", "term", "refer")
 _NEGATIONS = {"not", "never", "no", "cannot", "t"}
-_OPEN_AN_ASIDE = {"like", "unlike", "despite", "besides"}
-_PRONOUNS = {"this", "these", "those", "it", "they", "he", "she", "them", "we", "you", "i"}
-_OF_THE_PAGE = re.compile("(figure|listing|illustration)s?|here|following")
-# Of a part of the text, or of a point in an argument.
-_LABEL = re.compile(
-    r"(part|chapter|section|appendix|listing|figure|table|exercise|page)s? ([\d.-]+|[ivx]+|[a-z])|"
-    r"first|second|third|fourth"
-)
-_TELEPHONE = re.compile(r"(?<!\S)(1-|-lrb- )?\d{3}([-. ]| -rrb- )\d{3}[-. ]\d{4}(?!\S)")
+_PRONOUNS = {*DEMONSTRATIVES, "it", "they", "he", "she", "him", "them", "we", "us", "you", "i"}
+_ASKS = re.compile("wh(at|ich|o|om|ose|en|ere|y)|how")
+_NO_PERSON = ("LAW", "WORK_OF_ART", "EVENT", "PRODUCT", "LANGUAGE", "DATE")
+# Neither needs a referent: the country, and a pronoun that its own clause explains.
+_NO_PRONOUN = re.compile(r"\bUS\b|\bthose (that|who|which|in which)\b")
 _COMMON_WORDS = 400
 
 
@@ -64,40 +74,12 @@ def cost(faults: Iterator[str]) -> float:
     return sum(COSTS[fault] for fault in sorted({*faults}))
 
 
-def of_answer(sentence: Sequence[Token], answer: Span) -> Iterator[str]:
-    """Those that show before any question is written."""
-    words, head = [token.word for token in sentence], head_of(sentence, answer)
-    if not {".", "!"} & {*words[-3:]}:
-        yield "its sentence is a fragment"
-    if words[0].isalpha() and not sentence[0].capital:
-        yield "its sentence starts in the middle"
-    if any(map(_OF_THE_PAGE.fullmatch, words)):
-        yield "its sentence points to the page"
-    if any("=" in word or "{" in word for word in words):
-        yield "its sentence has a formula"
-    if _is_label(words, answer, sentence[head]):
-        yield "the answer is a label"
-    above = [sentence[i] for i in _ancestors(sentence, head)]
-    if any(token.dep in _CLAUSES and token.lemma not in _NAMING for token in above):
-        yield "the answer is in a subordinate clause"
-    if sentence[head].dep == "pobj" and above[1:] and above[1].pos.startswith("NN"):
-        yield "the answer only qualifies a noun"
-    if sentence[head].dep == "pobj" and above and above[0].word in _OPEN_AN_ASIDE:
-        yield "the answer is in an aside"
-    if _is_partial(sentence, answer, head):
-        yield "the answer is a part of a phrase"
-    is_named = any(token.lemma in _NAMING for token in above[:2])
-    if answer == (head - 1, head + 1) and _is_bare_definite(sentence, head) and not is_named:
-        yield "the answer is a bare definite"
-
-
 def of_wording(question: str) -> Iterator[str]:
     words = _words(question)
-    content = [word for word in words if len(word) > 3]
-    if _PRONOUNS & {*words}:
+    if _PRONOUNS & {*re.findall(r"\w+", _NO_PRONOUN.sub("", question).lower())}:
         yield "it has a pronoun"
-    if len({*content}) < len(content):
-        yield "it repeats a word"
+    if not any(map(_ASKS.fullmatch, words)):
+        yield "it asks nothing"
     if words[:1] in (["what"], ["who"]) and words[-1] == "what":
         yield "it asks twice"
     if UNWRITTEN in question:
@@ -108,13 +90,24 @@ def of_wording(question: str) -> Iterator[str]:
 
 def of_question(question: str, sentence: Sequence[Token], answer: Span) -> Iterator[str]:
     """Where it departs from its sentence."""
-    words, head = _words(question), head_of(sentence, answer)
-    asked = {*words}
+    # "Who sells" takes its verb from "Merchants sell".
+    plurals = {verbs.third_person(x.word): x.word for x in sentence if x.pos == "VBP"}
+    uses = Counter(word for x in sentence for word in _words(x.word))
+    words = [word if uses[word] else plurals.get(word, word) for word in _words(question)]
+    head, asked = head_of(sentence, answer), {*words}
     found = {i for i, x in enumerate(sentence) if x.lemma in asked or x.word in asked}
     found |= {i for i, x in enumerate(sentence) if "-" in x.word and {*_words(x.word)} <= asked}
     kept = found | {*range(*answer)}
-    if any(sentence[i].pos.startswith("NN") for i in found & {*range(*answer)}):
+    if any(n > max(uses[word], 1) for word, n in Counter(words).items() if len(word) > 3):
+        yield "it repeats a word"
+    end = head if words[1:3] == ["kind", "of"] else answer[1]
+    if any(sentence[i].pos.startswith("NN") for i in found & {*range(answer[0], end)}):
         yield "it has a noun of the answer"
+    noun = head + sentence[head].head
+    if sentence[head].dep == "poss" and noun not in found:
+        yield "it lacks the answer's noun"
+    if _asks_for_another_kind(words, sentence, answer):
+        yield "it asks for another kind of thing"
     verb = _nearest(sentence, head, ("VB",))
     if verb is not None and verb not in kept and not _is_light(sentence[verb]):
         yield "it lacks the answer's verb"
@@ -129,41 +122,27 @@ def of_question(question: str, sentence: Sequence[Token], answer: Span) -> Itera
         above = _nearest(sentence, i, _CONTENT)
         if above is not None and above not in kept and not _is_light(sentence[above]):
             yield "it joins words that do not belong together"
-        if _is_bare_definite(sentence, i):
+        if is_bare_definite(sentence, i):
             yield "it has a bare definite"
+        is_noun, own = sentence[i].pos.startswith("NN"), children_of(sentence, i)
+        if is_noun and any(sentence[n].word in DEMONSTRATIVES for n in own):
+            yield "it has a noun that points back"
+        is_item = is_noun and sentence[i].dep == "conj"
+        if is_item and i + sentence[i].head in copied and not {"and", "or", "but"} & asked:
+            yield "it cuts a list short"
     yield from grammar.faults(question, sentence, answer)
 
 
-def _is_label(words: Sequence[str], answer: Span, head: Token) -> bool:
-    """Or any part of a telephone number."""
-    at = len(" ".join(words[: answer[1]]))
-    if any(found.start() < at <= found.end() for found in _TELEPHONE.finditer(" ".join(words))):
-        return True
-    is_rank = head.dep in ("attr", "acomp", "oprd", "dobj")  # "Oslo came second."
-    starts = (answer[0], max(answer[0] - 1, 0))
-    return not is_rank and any(_LABEL.fullmatch(" ".join(words[i : answer[1]])) for i in starts)
-
-
-def _is_partial(sentence: Sequence[Token], answer: Span, head: int) -> bool:
-    token, outside = (
-        sentence[head],
-        [i for i in children_of(sentence, head) if i not in range(*answer)],
-    )
-    left_out = {sentence[i].dep for i in outside}
-    is_common = token.pos in ("NN", "NNS")
-    needed = {"compound", "conj", "xcomp"}  # The last as in "able to sail".
-    if is_common and sentence[answer[0]].word == "the":
-        needed |= {"prep", "relcl", "acl"}
-    if [x.word for x in sentence[answer[1] : answer[1] + 1]] in (["that"], ["who"]):
-        needed |= {"relcl"}
-    # As "loop" is, in "the for loop".
-    is_bare = (
-        is_common
-        and answer[0] == head
-        and any(sentence[i].dep == "det" and i < head - 1 for i in outside)
-    )
-    has_of = any(sentence[i].word == "of" for i in outside)
-    return token.dep == "conj" or is_bare or has_of or bool(needed & left_out)
+def _asks_for_another_kind(words: Sequence[str], sentence: Sequence[Token], answer: Span) -> bool:
+    """As "Who" does for a treaty, and "When" for a plan."""
+    own, before = sentence[slice(*answer)], sentence[max(answer[0] - 1, 0)].word
+    kinds = {token.ner for token in own} - {NO_ENTITY}
+    if words[:1] == ["who"]:
+        return bool(kinds) and kinds <= {*_NO_PERSON}
+    if words[:1] == ["when"] and before == "in":
+        return not kinds & {"DATE", "TIME", "EVENT", "CARDINAL"}
+    counted = (x for x in sentence if words[:2] == ["how", "many"] and [x.word] == words[2:3])
+    return any(x.pos == "NN" and x.dep != "compound" for x in counted)
 
 
 def _copied(words: Sequence[str], sentence: Sequence[Token], start: int) -> set[int]:
@@ -180,25 +159,13 @@ def _copied(words: Sequence[str], sentence: Sequence[Token], start: int) -> set[
     return {*places[1:]}
 
 
-def _is_bare_definite(sentence: Sequence[Token], i: int) -> bool:
-    """As "the offer" is, which does not say which one."""
-    is_definite = i > 0 and sentence[i - 1].word in ("the", "that")
-    is_qualified = any(child > i for child in children_of(sentence, i))
-    return is_definite and sentence[i].pos in ("NN", "NNS") and not is_qualified
-
-
 def _is_light(token: Token) -> bool:
     """A verb that a question can do without."""
-    return token.lemma in ("be", *_NAMING)
+    return token.lemma in ("be", *NAMING)
 
 
 def _nearest(sentence: Sequence[Token], i: int, tags: tuple[str, ...]) -> int | None:
-    return next((n for n in _ancestors(sentence, i) if sentence[n].pos.startswith(tags)), None)
-
-
-def _ancestors(sentence: Sequence[Token], i: int) -> Iterator[int]:
-    while sentence[i].head and 0 <= (i := i + sentence[i].head) < len(sentence):
-        yield i
+    return next((n for n in ancestors(sentence, i) if sentence[n].pos.startswith(tags)), None)
 
 
 def _words(text: str) -> list[str]:

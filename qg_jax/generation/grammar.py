@@ -15,6 +15,7 @@ _AUXILIARIES = {*_DO, *_BE, "has", "have", "had"}
 _NEEDS_NO_GAP = {"year", "years", "day", "date", "month", "time", "century", "decade", "way"}
 _NAMES = {"called", "call", "named", "name", "termed", "term", "known"}
 _STRANDED = ("of", "in", "on", "to", "for", "with", "from", "by", "as", "at", "into", "about")
+_APPOSED = re.compile("city|town|state|island|concept|idea|principle|process|kind|type")
 _JOINS = re.compile(
     "that|which|who|whom|whose|what|when|where|why|how|because|if|and|or|but|while|as|than|before|"
     "after|until|since|though|although|whether|once|unless|so"
@@ -26,6 +27,8 @@ def faults(question: str, sentence: Sequence[Token], answer: Span) -> Iterator[s
     places = places_of(words, sentence)
     if _has_two_main_verbs(words, places, sentence):
         yield "it has two main verbs"
+    if _has_no_main_verb(words, places, sentence):
+        yield "it has no main verb"
     if _lacks_preposition(words, sentence, head_of(sentence, answer)):
         yield "it lacks the answer's preposition"
     if _has_no_gap(words, places, sentence):
@@ -35,6 +38,11 @@ def faults(question: str, sentence: Sequence[Token], answer: Span) -> Iterator[s
         is_participle = tags[1] == "VBN" and not words[1].endswith(("d", "t"))
         if is_participle or (words[1] in _BE and tags[2] == "VB"):
             yield "its verb has the wrong form"
+    if {"do", "does", "did"} & {*words[1:2]} and any(
+        pair[0] == "and" and tags[i + 1] in ("VBZ", "VBD") and not _opens_a_clause(words[1:i])
+        for i, pair in enumerate(itertools.pairwise(words))
+    ):
+        yield "its verb has the wrong form"
     kept = {place for place in places if place is not None}
     roots = (i for i in kept if sentence[i].dep == "ROOT")
     joined = (n for i in roots for n in children_of(sentence, i) if sentence[n].dep == "conj")
@@ -57,6 +65,21 @@ def _has_two_main_verbs(
                 return True
             last = i
     return False
+
+
+def _opens_a_clause(words: Sequence[str]) -> bool:
+    return any(_JOINS.fullmatch(word) and word not in ("and", "or") for word in words)
+
+
+def _has_no_main_verb(
+    words: Sequence[str], places: Sequence[int | None], sentence: Sequence[Token]
+) -> bool:
+    """As "How many barges to sell" has. Its verbs are all copied, and none has a tense."""
+    tags = [None if place is None else sentence[place].pos for place in places]
+    is_copied = None not in tags[2:] and (words[:1] == ["how"] or None not in tags[1:])
+    verbs = {tag for tag in tags if tag and tag.startswith(("VB", "MD"))}
+    is_bare = verbs == {"VBG"} or (verbs == {"VB"} and "to" in words)
+    return is_copied and is_bare and not _AUXILIARIES & {*words}
 
 
 def _is_finite(word: str, pos: str, before: Sequence[str]) -> bool:
@@ -120,9 +143,14 @@ def _lacks_preposition(words: Sequence[str], sentence: Sequence[Token], head: in
     preposition, above = sentence[at], at + sentence[at].head
     is_bare = words[0] in ("what", "who") and words[1] in _AUXILIARIES
     names = preposition.word == "as" and above < at  # "It is known as X", but not "As X, it rules".
-    if not is_bare or names or preposition.word in ("by", "of") or not 0 <= above < len(sentence):
+    if not is_bare or names or preposition.word == "by" or not 0 <= above < len(sentence):
         return False
     governor = sentence[above]
-    if not governor.pos.startswith("VB") or not {governor.word, governor.lemma} & {*words}:
+    if not {governor.word, governor.lemma} & {*words}:
+        return False
+    if governor.pos.startswith("NN"):  # "What is the city" asks rightly, of "the city of Oslo".
+        is_lost = governor.dep.startswith("nsubj") and not _NAMES & {*words}
+        return is_lost and words[-1] not in _STRANDED and not _APPOSED.fullmatch(governor.word)
+    if not governor.pos.startswith("VB") or preposition.word == "of":
         return False
     return not _is_stranded(preposition.word, words, sentence)

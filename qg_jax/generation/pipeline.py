@@ -13,7 +13,7 @@ from qg_jax.export.folder import SavedModel
 from qg_jax.generation import questions, topics
 from qg_jax.generation.choices import Chooser, Meanings
 from qg_jax.generation.options import Options
-from qg_jax.generation.polish import Polisher, finished
+from qg_jax.generation.polish import Polisher, finished, with_its_kind
 from qg_jax.generation.questions import Candidate, Outcome, Question
 from qg_jax.generation.requests import Request
 from qg_jax.generation.searching import Beam, Searcher, Task
@@ -188,6 +188,7 @@ class Pipeline:
             return []
         score, answer, start = max(round(math.exp(likelihood), 4), 1e-4), None, None
         if topic.answer:
+            text = with_its_kind(text, topic.example.source, topic.example.answer, topic.text)
             start, stop = document.in_original(topic.answer)
             answer = document.original[start:stop]
             score *= not questions.gives_away(text, document.text[slice(*topic.answer)])

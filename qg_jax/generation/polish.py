@@ -6,7 +6,9 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from qg_jax.generation import verbs
+from qg_jax.generation.answers.candidates import head_of
 from qg_jax.generation.copied import places_of
+from qg_jax.readers.row import Span
 from qg_jax.text import prose, treebank
 from qg_jax.text.example import Token
 
@@ -15,6 +17,7 @@ _NOT_NAMES = {"O", "DATE", "TIME", "PERCENT", "MONEY", "QUANTITY", "ORDINAL", "C
 _STOPS = {",", ".", ";", ":", "?", "!", "--", "-", "..."}
 _HALVES = {"ca": "can", "wo": "will", "sha": "shall", "n't": "not", "'re": "are", "'ve": "have"}
 _HALVES |= {"'ll": "will", "'m": "am", "'d": "would"}
+_STANDS_IN = re.compile(r"What (is one|was one|are those|were those) (that|which|whose|\w+ which) ")
 _CONTRACTION = re.compile(
     r"(ca|wo|sha|ai|do|does|did|is|are|was|were|has|have|had|[cw]ould|should|must|need)n't"
     r"|(i|you|we|they|he|she|it|who|that|there)'(re|ve|ll|m|d)"
@@ -76,6 +79,16 @@ class Polisher(NamedTuple):
 def finished(question: str) -> str:
     """For a model that writes ordinary text."""
     return re.sub(r"^\W*\w", lambda found: found[0].upper(), question.rstrip(" ?.,;:!")) + "?"
+
+
+def with_its_kind(question: str, source: Sequence[Token], answer: Span, text: str) -> str:
+    """For the answer "a flat boat", "What is one that floats" becomes "What kind of boat is"."""
+    words = source[slice(*answer)]
+    head = head_of(source, answer) - answer[0]
+    is_narrowed = any(token.pos != "DT" for token in words[:head])
+    if not _STANDS_IN.match(question) or not is_narrowed or words[head].pos not in ("NN", "NNS"):
+        return question
+    return f"What kind of {text[words[head].start : words[-1].end]}{question.removeprefix('What')}"
 
 
 def _whole_words(words: Sequence[str], source: Sequence[Token]) -> list[str]:

@@ -9,6 +9,8 @@ from qg_jax.text.example import Token
 
 _BE, _DO = ("is", "are", "was", "were"), {"VBZ": "does", "VBP": "do", "VBD": "did", "VBN": "did"}
 _MODIFIERS, _NAMED = ("amod", "acl", "compound"), ("called", "named", "termed", "as")
+_PLURALS = {"is": "are", "was": "were", "does": "do"}
+_SINGULARS = {plural: singular for singular, plural in _PLURALS.items()}
 _OPENS_A_CLAUSE = {"that", "who", "which", "whose", "when", "where", "because", "if", "while"}
 # Verbs that the model writes of itself.
 _BASE_FORMS = re.compile(
@@ -18,9 +20,14 @@ _BASE_FORMS = re.compile(
 
 
 def mended(words: list[str], source: Sequence[Token]) -> list[str]:
-    for mend in (_with_auxiliary, _with_base_form, _with_passive, _with_agreement):
+    for mend in (_with_auxiliary, _with_base_form, _with_passive, _with_agreement, _with_number):
         words = mend(words, source)
     return words
+
+
+def third_person(base: str) -> str:
+    stem = re.sub(r"(?<=[^aeiou])y$", "ie", re.sub("([sxzo]|[cs]h)$", r"\1e", base))
+    return "has" if base == "have" else f"{stem}s"
 
 
 def _with_auxiliary(words: list[str], source: Sequence[Token]) -> list[str]:
@@ -99,7 +106,21 @@ def _with_agreement(words: list[str], source: Sequence[Token]) -> list[str]:
         if place is None or not source[place].pos.startswith("RB"):
             is_plural = place is not None and source[place].pos == "VBP"
             if is_plural and words[i] not in ("am", "are", "do", "have") and words[i].isalpha():
-                stem = re.sub(r"(?<=[^aeiou])y$", "ie", re.sub("([sxzo]|[cs]h)$", r"\1e", words[i]))
-                return [*words[:i], f"{stem}s", *words[i + 1 :]]
+                return [*words[:i], third_person(words[i]), *words[i + 1 :]]
             break
     return words
+
+
+def _with_number(words: list[str], source: Sequence[Token]) -> list[str]:
+    """The auxiliary agrees with a copied subject after it: "What are the locks made of"."""
+    places = places_of(words, source)[2:]
+    subjects = (x for x in places if x is not None and source[x].dep.startswith("nsubj"))
+    subject = next(subjects, None)
+    if subject is None or words[0] not in ("what", "where", "when", "why", "how"):
+        return words
+    is_joined = any(source[i].dep == "conj" for i in children_of(source, subject))
+    is_main = [x.dep for x in source[subject + source[subject].head :][:1]] == ["ROOT"]
+    if is_joined or not is_main or not _leads(subject, places, source):
+        return words
+    forms = {"NNS": _PLURALS, "NN": _SINGULARS}.get(source[subject].pos, {})
+    return [words[0], forms.get(words[1], words[1]), *words[2:]]

@@ -106,6 +106,8 @@ def test_the_card_counts_its_sample():
     with (ROOT / "docs" / "model-card-sample.csv").open(encoding="utf-8", newline="") as lines:
         counts = Counter((x["model"], x["model_labelled_verdict"]) for x in csv.DictReader(lines))
     card = (ROOT / "docs" / "model-card.md").read_text(encoding="utf-8").lower()
-    assert counts.total() == 200
+    assert counts.total() == 400
+    bundled, best = (counts[f"{model} --verify", "usable"] for model in ("bundled", "best"))
+    assert f"{bundled} of the bundled model's questions are usable, and {best} of" in card
     for _, verdict in counts:
         assert f"| {verdict} | {counts['bundled', verdict]} | {counts['best', verdict]} |" in card

@@ -3,6 +3,8 @@
 import pytest
 
 from qg_jax.generation import faults, grammar, questions
+from qg_jax.generation.answers.faults import of_answer
+from qg_jax.generation.polish import with_its_kind
 from qg_jax.generation.questions import Candidate, Question
 from tests.generation.test_answers import sentences, spelled
 
@@ -10,6 +12,7 @@ SALE = "Nora Quill sold forty barges to Dutch merchants in 1901."
 DENIAL = "Dutch merchants never bought Nora Quill's barges."
 TOWN = "In Oslo, barges are taxed by weight."
 GIFT = "The prize was given to Nora Quill."
+HEIR = "Nora Quill's grandfather founded the Dutch shipyard."
 RUMOUR = "Nora Quill feared that Dutch merchants bought forty barges."
 
 
@@ -23,7 +26,7 @@ def parsed(sentence, answer):
 def found(sentence, answer, question=None):
     tokens, span = parsed(sentence, answer)
     if question is None:
-        return {*faults.of_answer(tokens, span)}
+        return {*of_answer(tokens, span)}
     return {*faults.of_wording(question), *faults.of_question(question, tokens, span)}
 
 
@@ -46,6 +49,18 @@ ANSWERS = [
     ("Nora Quill owns the oldest barge.", "barge", "the answer is a part of a phrase"),
     ("First, Nora Quill sold forty barges.", "First", "the answer is a label"),
     ("Nora Quill rejected the offer.", "the offer", "the answer is a bare definite"),
+    ("Write {% raw %} round the barge's name.", "name", "its sentence has a formula"),
+    ("Sell the barges to Dutch merchants.", "Dutch merchants", "its sentence is a command"),
+    ("In this case, Nora Quill sells barges.", "Nora Quill", "its sentence continues another"),
+    ("If wool is scarce, Nora Quill sails.", "wool", "the answer is in a condition"),
+    ("The second barge carries wool.", "The second barge", "the answer points to the text"),
+    ("Dutch barges are sturdy.", "sturdy", "the answer is a quality"),
+    ("As the barge slows, T becomes large.", "T", "the answer is a symbol"),
+    ("There are two things to say of barges.", "two", "the answer counts the author's points"),
+    ("Listing 5-15 defines a method.", "Listing", "the answer is a label"),
+    ("Barges are listed under /fleet/barges/ now.", "/fleet/barges/", "the answer is a label"),
+    ("Dutch or Danish merchants buy wool.", "Danish merchants", "the answer is a part of a phrase"),
+    ("Smith, Jones, and their friends sailed.", "Smith", "the answer is a part of a phrase"),
 ]
 QUESTIONS = [
     (SALE, "1901", "When did she sell forty barges to Dutch merchants?", "it has a pronoun"),
@@ -97,6 +112,46 @@ QUESTIONS = [
         "What does Nora Quill sell?",
         "it lacks a negation",
     ),
+    (SALE, "1901", "Nora Quill sold forty barges to Dutch merchants?", "it asks nothing"),
+    (SALE, "Nora Quill", "Who sold forty barges to us?", "it has a pronoun"),
+    (HEIR, "Nora Quill", "Who founded the Dutch shipyard?", "it lacks the answer's noun"),
+    (
+        "Oslo is an exception to this rule.",
+        "Oslo",
+        "What is an exception to the rule?",
+        "it has a noun that points back",
+    ),
+    (
+        "The Constitution protects Dutch merchants.",
+        "The Constitution",
+        "Who protects Dutch merchants?",
+        "it asks for another kind of thing",
+    ),
+    (TOWN, "Oslo", "When are barges taxed by weight?", "it asks for another kind of thing"),
+    (
+        "There are forty barges to sell in Oslo.",
+        "forty",
+        "How many barges to sell in Oslo?",
+        "it has no main verb",
+    ),
+    (
+        "Barges carry wool, salt, and timber.",
+        "Barges",
+        "What carries wool, salt?",
+        "it cuts a list short",
+    ),
+    (
+        "Nora Quill buys wool and sells barges.",
+        "wool",
+        "What does Nora Quill buy and sells barges?",
+        "its verb has the wrong form",
+    ),
+    (
+        "The loss of Fort Quill ended the war.",
+        "Fort Quill",
+        "What did the loss end the war?",
+        "it lacks the answer's preposition",
+    ),
 ]
 
 
@@ -115,6 +170,22 @@ def test_each_fault_has_a_case():
         (SALE, "1901", "When did Nora Quill sell forty barges to Dutch merchants?"),
         (SALE, "Nora Quill", "Who sold forty barges to Dutch merchants in 1901?"),
         (DENIAL, "Dutch merchants", "Who never bought Nora Quill's barges?"),
+        (HEIR, "Nora Quill", "Whose grandfather founded the Dutch shipyard?"),
+        (
+            "A rate is the price of a currency in another currency's coins.",
+            "A rate",
+            "What is the price of a currency in another currency's coins?",
+        ),
+        (
+            "Significant figures indicate the precision of a measuring tool.",
+            "Significant figures",
+            "What indicates the precision of a measuring tool?",
+        ),
+        (
+            "Nora Quill shipped Dutch barges to the US.",
+            "Nora Quill",
+            "Who shipped Dutch barges to the US?",
+        ),
     ],
 )
 def test_a_sound_question_has_none(sentence, answer, question):
@@ -147,6 +218,28 @@ def test_a_poor_question_gets_no_turn_for_its_place_or_its_key_term(merit, place
         for at, own in [(0, 0), (1, 0), (9, merit)]
     ]
     assert {one.position for one in questions.spread(pool, 2, 10)} == places
+
+
+@pytest.mark.parametrize(
+    ("sentence", "answer", "asked", "wanted"),
+    [
+        ("A flat boat is one that has no keel.", "A flat boat", "is one that", "boat"),
+        ("Flat boats are those that have no keel.", "Flat boats", "are those that", "boats"),
+        (
+            "A free port of call is one in which ships pay no toll.",
+            "A free port of call",
+            "is one in which",
+            "port of call",
+        ),
+        ("A barge is one that has no keel.", "A barge", "is one that", None),
+        ("A flat boat is one of the cheapest.", "A flat boat", "is one of", None),
+    ],
+)
+def test_one_and_those_get_the_noun_that_they_stand_for(sentence, answer, asked, wanted):
+    question = with_its_kind(f"What {asked} floats?", *parsed(sentence, answer), sentence)
+    assert question == (
+        f"What kind of {wanted} {asked} floats?" if wanted else f"What {asked} floats?"
+    )
 
 
 def test_a_piece_of_a_name_in_code_is_never_a_candidate():

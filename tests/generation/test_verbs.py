@@ -42,6 +42,8 @@ def test_a_verb_after_did_has_its_base_form(source, asked, question):
         ("The mill grinds rye.", "what is the mill grinds", "What does the mill grind?"),
         ("The pact was signed in May.", "when did the pact signed", "When was the pact signed?"),
         ("Farmers were paid in salt.", "who paid in salt", "Who was paid in salt?"),
+        ("The locks are made of oak.", "what is the locks made of", "What are the locks made of?"),
+        ("The lock is made of oak.", "what are the lock made of", "What is the lock made of?"),
     ],
 )
 def test_a_verb_takes_the_number_and_the_voice_that_it_needs(source, asked, question):
@@ -54,6 +56,8 @@ def test_a_verb_takes_the_number_and_the_voice_that_it_needs(source, asked, ques
         ("Red cells carry oxygen.", "What do red cells carry?"),
         ("Red cells carry oxygen.", "What cells carry oxygen?"),
         ("The mill opened in May.", "When was the mill opened?"),
+        ("The lock and the gate are made of oak.", "What are the lock and the gate made of?"),
+        ("Oak is the first wood builders try.", "What is the first wood builders try?"),
         ("The mill was built by Ida.", "Who built the mill?"),
         ("The firm sold barges.", "What was the name of the barges the firm sold?"),
         ("Farmers were paid, and rents went up.", "Who were paid and rents went up?"),

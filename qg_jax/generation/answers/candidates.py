@@ -49,6 +49,11 @@ def children_of(sentence: Sequence[Token], head: int) -> list[int]:
     return [i for i, token in enumerate(sentence) if token.head and i + token.head == head]
 
 
+def ancestors(sentence: Sequence[Token], i: int) -> Iterator[int]:
+    while sentence[i].head and 0 <= (i := i + sentence[i].head) < len(sentence):
+        yield i
+
+
 def features(sentence: Sequence[Token], phrase: Phrase) -> list[str]:
     (first, end), head = phrase.span, sentence[phrase.head]
     words, at = sentence[first:end], phrase.head + head.head

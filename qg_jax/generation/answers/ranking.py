@@ -6,6 +6,7 @@ from typing import NamedTuple
 from qg_jax.generation import faults
 from qg_jax.generation.answers import worth
 from qg_jax.generation.answers.candidates import Phrase, candidates
+from qg_jax.generation.answers.faults import of_answer
 from qg_jax.generation.answers.glosses import Definition, definition
 from qg_jax.generation.answers.key_terms import KeyTerms
 from qg_jax.generation.answers.referents import Worded
@@ -46,5 +47,5 @@ def ranked(
 def _judged(sentence: Worded, phrase: Phrase, terms: KeyTerms) -> tuple[float, float]:
     tokens, text = sentence
     weight = terms.weight(tokens, phrase, text)
-    cost = faults.cost(faults.of_answer(tokens, phrase.span))
+    cost = faults.cost(of_answer(tokens, phrase.span))
     return worth.log_odds(tokens, phrase) - cost + weight, weight
