@@ -12,7 +12,6 @@ MOST_KERNELS = {
     ("sta_rl", "beam"): 830,
     ("fast", "xent"): 1146,
     ("fast", "beam"): 919,
-    ("transformer:ph_copy", "xent"): 395,
     ("transformer:ph_copy", "beam"): 1172,
 }
 
