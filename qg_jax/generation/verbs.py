@@ -118,9 +118,16 @@ def _with_number(words: list[str], source: Sequence[Token]) -> list[str]:
     subject = next(subjects, None)
     if subject is None or words[0] not in ("what", "where", "when", "why", "how"):
         return words
+    verb = subject + source[subject].head
     is_joined = any(source[i].dep == "conj" for i in children_of(source, subject))
-    is_main = [x.dep for x in source[subject + source[subject].head :][:1]] == ["ROOT"]
+    is_main = 0 <= verb < len(source) and source[verb].dep == "ROOT"
     if is_joined or not is_main or not _leads(subject, places, source):
         return words
-    forms = {"NNS": _PLURALS, "NN": _SINGULARS}.get(source[subject].pos, {})
-    return [words[0], forms.get(words[1], words[1]), *words[2:]]
+    # The source's own verb overrules the noun's tag, as in "Economics is" and "The staff are".
+    own = [source[i] for i in (verb, *children_of(source, verb))]
+    said = {x.word if x.word in _BE else x.pos for x in own if x.dep in ("ROOT", "aux", "auxpass")}
+    if source[subject].pos == "NNS" and not said & {"is", "was", "VBZ"}:
+        return [words[0], _PLURALS.get(words[1], words[1]), *words[2:]]
+    if source[subject].pos == "NN" and not said & {"are", "were", "VBP"}:
+        return [words[0], _SINGULARS.get(words[1], words[1]), *words[2:]]
+    return words
