@@ -242,5 +242,11 @@ def test_one_and_those_get_the_noun_that_they_stand_for(sentence, answer, asked,
     )
 
 
+def test_a_generated_question_gets_that_noun(generator):
+    text = "An irreversible process is one that depends on path."
+    (asked,) = generator.generate(text, answer="An irreversible process")
+    assert asked.question == "What kind of process is one that depends on path?"
+
+
 def test_a_piece_of_a_name_in_code_is_never_a_candidate():
     assert not {"cmp", "std"} & spelled("The help text mentions std::cmp::PartialOrd today.")
