@@ -6,4 +6,6 @@ from qg_jax.config import defaults
 
 
 def get_config() -> ConfigDict:
-    return defaults()
+    config = defaults()
+    config.model.unknown_words = "zero"
+    return config

@@ -166,6 +166,8 @@ class Model:
         return len(self.table) + self.words.index(word) if word in self.words else UNKNOWN
 
     def embed(self, i):
+        if i >= len(self.table) and self.settings.unknown_words == "zero":
+            return np.zeros(self.table.shape[1])
         return self.table[i if i < len(self.table) else UNKNOWN]
 
     def steps(self, inputs):

@@ -42,7 +42,9 @@ class Model:
     def inputs(self, name, ids):
         table = self.table.astype(np.float64)
         table[: len(self.p["words.learned"])] += self.p["words.learned"]
-        x = normalised(self.dense(name, table[[i if i < len(table) else UNKNOWN for i in ids]]))
+        unknown = table[UNKNOWN] * (self.settings.unknown_words == "token")
+        vectors = np.array([table[i] if i < len(table) else unknown for i in ids])
+        x = normalised(self.dense(name, vectors))
         half = x.shape[1] // 2
         angles = np.outer(range(len(ids)), 10_000.0 ** -(np.arange(half) / half))
         return x, x + np.hstack([np.sin(angles), np.cos(angles)])

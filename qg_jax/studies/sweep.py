@@ -18,7 +18,7 @@ from qg_jax.training.dry_run import describe_job
 from qg_jax.training.integrity import damage, is_chosen_by_beam
 from qg_jax.training.job import train
 from qg_jax.training.warm_start import adopted
-from qg_jax.training.workdir import Workdir
+from qg_jax.training.workdir import Workdir, as_begun
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,7 @@ def sweep(
 ) -> dict[str, Any]:
     """A row that fails to train does not hold up the others."""
     deadline = time.monotonic() + 60 * (stop_after_minutes or math.inf)
+    plan = _as_begun(plan, folder)
     # Only a dry run asks for every file: a host that trains from prepared data may lack some.
     jobs = hosts.from_leader(
         lambda: [describe_job(x.settings, folder / x.name) for x in plan if dry_run]
@@ -59,12 +60,25 @@ def sweep(
     return rows
 
 
+def _as_begun(plan: Sequence[Planned], folder: Path) -> list[Planned]:
+    """The rows that have not begun keep to the recipe of those that have, so that they compare."""
+    later = hosts.from_leader(
+        lambda: sorted({key for run in plan for key in Workdir(folder / run.name).later_keys()})
+    )
+
+    def kept(run: Planned, warns: bool = False) -> Planned:
+        stage_one = run.stage_one and kept(run.stage_one)
+        return Planned(run.name, as_begun(run.settings, later, warns), stage_one)
+
+    return [kept(run, warns=run is plan[0]) for run in plan]
+
+
 def _state(run: Planned, folder: Path) -> str:
     """Refuses a workdir of another config or data now, and not hours into the sweep."""
     workdir = Workdir(folder / run.name)
     if not workdir.path.exists():
         return "new"
-    settings = adopted(run.settings)
+    settings = as_begun(adopted(run.settings), workdir.later_keys(), warns=False)
     workdir.check(settings, source_digests(find_sources(settings.data)))
     can_mend = workdir.metrics.exists() and workdir.checkpoints.exists()
     if can_mend and (damage(workdir) or not is_chosen_by_beam(workdir)):

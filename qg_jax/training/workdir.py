@@ -20,8 +20,8 @@ from qg_jax.settings import Settings, differences, from_dict, to_dict
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
-# Keys that shipped configs set, and that release 0.2.0 lacked.
-_LATER_KEYS = ("scst.bleu", "decode.fit_length")
+# Keys that shipped configs set, and that an earlier release lacked.
+_LATER_KEYS = ("scst.bleu", "decode.fit_length", "model.unknown_words")
 _REMEDY = "Give another --workdir to start a new run."
 
 
@@ -47,7 +47,7 @@ class Workdir:
         stored = read_versioned(self._config, FORMAT_VERSION)
         pairs = (key.split(".") for key in _LATER_KEYS)
         absent = [f"{group}.{name}" for group, name in pairs if name not in stored.get(group, {})]
-        return absent or stored.get("run", {}).get("later_keys", [])
+        return list(dict.fromkeys([*stored.get("run", {}).get("later_keys", []), *absent]))
 
     def check(self, settings: Settings, inputs: Mapping[str, str] | None = None) -> None:
         """Refuses a folder that holds another run. Writes nothing."""
@@ -159,12 +159,13 @@ class Workdir:
         write_json(self._config, {"format_version": FORMAT_VERSION, **config, "run": self._record})
 
 
-def as_begun(settings: Settings, later_keys: list[str]) -> Settings:
+def as_begun(settings: Settings, later_keys: list[str], warns: bool = True) -> Settings:
     """A run goes on by the recipe that it began with, though its config file has gained a key."""
     changed = differences(settings, Settings())
     for key in (key for key in later_keys if key in changed):
         (group, name), default = key.split("."), changed[key][1]
-        log.warning("This run began before %s existed, and goes on with %r for it", key, default)
+        if warns:
+            log.warning("This run began before %s existed, and keeps %r for it", key, default)
         values: Any = {group: dataclasses.replace(getattr(settings, group), **{name: default})}
         settings = dataclasses.replace(settings, **values)
     return settings

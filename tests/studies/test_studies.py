@@ -53,6 +53,20 @@ def test_a_sweep_resumes_reuses_stage_one_and_skips_what_is_finished(cli, swept,
     assert "another config" in cli(*flags, "--config.model.hops=2")[2]
 
 
+def test_the_new_rows_of_an_old_sweep_keep_to_its_recipe(cli, swept, tmp_path):
+    flags, folder, _ = swept
+    shutil.copytree(folder / "sta", tmp_path / "sta")
+    for path in (tmp_path / "sta" / "config.json", tmp_path / "sta" / "model" / "config.json"):
+        stored = json.loads(path.read_text())
+        assert stored["model"].pop("unknown_words") == "zero"
+        path.write_text(json.dumps(stored))
+    status, out, error = cli(*flags[:-1], "--workdir", tmp_path, "--dry_run")
+    assert status == 0 and error.count("before model.unknown_words existed") == 1
+    rows = json.loads(out)
+    assert rows["sta"]["found"] != "new" and rows["sta_rl"]["found"] == "new"
+    assert [row["config"]["model"]["unknown_words"] for row in rows.values()] == 2 * ["token"]
+
+
 def test_a_failed_row_does_not_stop_the_others(cli, tiny, tmp_path, monkeypatch):
     tried = []
 

@@ -4,9 +4,11 @@ import json
 
 import pytest
 
+from qg_jax.config import resolve
 from qg_jax.evaluation import length
 from qg_jax.evaluation.predictions import Prediction
 from qg_jax.export.folder import load_settings
+from qg_jax.training.workdir import Workdir, as_begun
 from tests.runs import metrics_of
 
 WORDS = [f"w{n}" for n in range(2000)]
@@ -49,3 +51,12 @@ def test_a_run_from_before_a_key_resumes_though_its_config_now_sets_it(cli, tiny
     for _ in range(2):
         status, _, error = cli(*tiny, *flags)
         assert status == 0 and "before scst.bleu existed" in error and "finished already" in error
+
+
+def test_a_run_keeps_its_recipe_through_several_releases(tmp_path):
+    stored = {"format_version": 2, "scst": {"bleu": "sentence"}, "decode": {"fit_length": False}}
+    stored["run"] = {"later_keys": ["scst.bleu", "decode.fit_length"]}
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    kept = as_begun(resolve("fast", {}), Workdir(tmp_path).later_keys())
+    assert (kept.scst.bleu, kept.decode.fit_length) == ("sentence", False)
+    assert kept.model.unknown_words == "token"

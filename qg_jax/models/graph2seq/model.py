@@ -53,7 +53,7 @@ class Graph2Seq(nnx.Module):
         self.settings, self.has_graph = settings, settings.graph_net != "none"
         hidden, net = settings.hidden_size, settings.graph_net
         is_dot, reads_answer = settings.decoder == "dot", settings.reads_answer
-        self.words = WordEmbedding(vocabulary, embed, rngs)
+        self.words = WordEmbedding(vocabulary, embed, rngs, settings.unknown_words)
         features = hidden if is_dot else embed
         self.head = PointerHead(projection_for(vocabulary, self.words, features, rngs))
         self.contextual = ContextualEmbedding(settings.contextual, network)

@@ -17,9 +17,17 @@ class Frozen(nnx.Variable):
 
 
 class WordEmbedding(nnx.Module):
-    """A word's frozen vector. With a trained output layer, some ids also learn an offset to it."""
+    """A word's frozen vector. With a trained output layer, some ids also learn an offset to it.
 
-    def __init__(self, vocabulary: Vocabulary, embed: int, rngs: nnx.Rngs) -> None:
+    The training words that a large vocabulary lacks occur once, so never in both a source and its
+    question. A model that can tell them apart by a token learns not to copy unknown words. A zero
+    looks like any rare word that has no vector, and those it does learn to copy.
+    """
+
+    def __init__(
+        self, vocabulary: Vocabulary, embed: int, rngs: nnx.Rngs, unknown_words: str = "token"
+    ) -> None:
+        self.zeroes_unknown = unknown_words == "zero"
         self.table = Frozen(jnp.zeros(tied_shape(vocabulary.size, embed)))
         self.vocab_size, self.size, self.learns = vocabulary.size, embed, bool(vocabulary.outputs)
         if self.learns:
@@ -28,12 +36,16 @@ class WordEmbedding(nnx.Module):
             self.learned = nnx.Param(0.2 * jax.random.normal(rngs.params(), (learned, self.size)))
 
     def __call__(self, ids: Int[Array, "..."]) -> Float[Array, "... embed"]:
-        # A copy id lies past the table, where indexing would clamp it to another word.
-        ids = jnp.where(ids < self.vocab_size, ids, UNKNOWN)
-        vectors = self.table.get_value()[ids][..., : self.size].astype(jnp.float32)
-        if not self.learns:
-            return vectors
-        return vectors + self.learned.get_value().at[ids].get(mode="fill", fill_value=0)
+        # A copy id lies past the words, where the table has only zeros, or has ended.
+        if not self.zeroes_unknown:
+            ids = jnp.where(ids < self.vocab_size, ids, UNKNOWN)
+        vectors = _rows(self.table.get_value(), ids)[..., : self.size].astype(jnp.float32)
+        return vectors + _rows(self.learned.get_value(), ids) if self.learns else vectors
+
+
+def _rows(matrix: Array, ids: Int[Array, "..."]) -> Array:
+    """Zeros for an id past the end, which indexing would clamp to another word."""
+    return jnp.asarray(matrix).at[ids].get(mode="fill", fill_value=0)
 
 
 class FeatureEmbedding(nnx.Module):

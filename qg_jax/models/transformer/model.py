@@ -72,7 +72,7 @@ class Transformer(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         self.settings, width = settings, settings.hidden_size
-        self.words = WordEmbedding(vocabulary, embed, rngs)
+        self.words = WordEmbedding(vocabulary, embed, rngs, settings.unknown_words)
         # Only the pointer knows which placeholders a source has. Without copying, its gate is shut.
         head = PointerHead if settings.copy or settings.placeholders else SoftmaxHead
         self.head = head(projection_for(vocabulary, self.words, width, rngs))

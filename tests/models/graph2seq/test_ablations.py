@@ -22,6 +22,7 @@ SWITCHES = [
     {"graph": "dynamic"},
     {"graph": "combined"},
     {"features": False},
+    {"unknown_words": "zero"},
     *({"alignment": level} for level in ("word", "hidden", "none")),
     *({"graph_net": net} for net in ("forward", "backward", "gcn", "none")),
     {"graph": "combined", "graph_net": "gcn", "alignment": "none", "features": False},

@@ -30,6 +30,8 @@ class Oracle(paper.Model):
         return i if i < self.vocabulary.output_size or word in self.words else UNKNOWN
 
     def embed(self, i):
+        if i >= len(self.table) and self.settings.unknown_words == "zero":
+            return super().embed(i)
         i, learned = i if i < len(self.table) else UNKNOWN, self.p["words.learned"]
         return self.table[i] + (learned[i] if i < len(learned) else 0)
 
@@ -78,7 +80,9 @@ class Oracle(paper.Model):
             coverage = coverage + softmax(scores)
 
 
-@pytest.mark.parametrize("changes", [{}, {"alignment": "none"}, {"graph_net": "none"}], ids=str)
+@pytest.mark.parametrize(
+    "changes", [{"unknown_words": "zero"}, {"alignment": "none"}, {"graph_net": "none"}], ids=str
+)
 def test_the_loss_and_its_gradient_are_numpys(changes):
     settings = dataclasses.replace(toy.FAST, **changes)
     architecture, params, frozen = toy.weights(settings)

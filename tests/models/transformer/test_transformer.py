@@ -51,6 +51,7 @@ def one_batch(rows, vocabulary, architecture=None, **options):
 @pytest.mark.parametrize("cured", [True, False], ids=["ph_copy", "base"])
 def test_the_loss_and_every_gradient_equal_numpys(cured):
     settings = dataclasses.replace(toy.TRANSFORMER, copy=cured, placeholders=cured)
+    settings = dataclasses.replace(settings, unknown_words="zero" if cured else "token")
     architecture, params, frozen = toy.weights(settings)
     vocabulary, table = architecture.vocabulary, toy.vectors(architecture.vocabulary.size).table
     batch = toy.batch_of(ROWS, size=8, architecture=architecture)
