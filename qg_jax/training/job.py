@@ -44,7 +44,8 @@ def train(
     stopper, workdir = Stopper(stop_after_minutes), Workdir(path)
     settings = as_begun(warm_start.adopted(settings), hosts.from_leader(workdir.later_keys))
     hosts.require_same("config", flatten(settings))
-    start, inputs = hosts.leader_first(lambda: _prepare(settings, workdir))
+    began_from = hosts.from_leader(workdir.starting_model)
+    start, inputs = hosts.leader_first(lambda: _prepare(settings, workdir, began_from))
     hosts.require_same("data", inputs)
     with ExitStack() as held:
         hosts.from_leader(held.enter_context, workdir.locked())
@@ -56,14 +57,18 @@ def train(
         return hosts.from_leader(summary, workdir, settings.protocol)
 
 
-def _prepare(settings: Settings, workdir: Workdir) -> tuple[_Start, dict[str, str]]:
+def _prepare(
+    settings: Settings, workdir: Workdir, began_from: str | None
+) -> tuple[_Start, dict[str, str]]:
     """Also the inputs' fingerprints. A wrong workdir is refused before the long work."""
     origin = warm_start.origin(settings, workdir.path)
     if hosts.is_leader():
         workdir.check(settings)
     sources = find_sources(settings.data, needs_answer=settings.model.reads_answer)
     inputs, saved = source_digests(sources), load_model(origin) if origin else None
-    if saved:
+    if began_from and warm_start.was_replaced(origin, began_from):
+        inputs["starting model"], origin = began_from, None  # Today's must not be scored for it.
+    elif saved:
         inputs["starting model"] = weights_digest(saved.params)
     if network := saved.architecture.network if saved else load_network(settings.model):
         inputs["pretrained network"] = network.digest

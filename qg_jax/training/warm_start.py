@@ -12,7 +12,7 @@ from qg_jax.data.store import Store
 from qg_jax.data.vectors import WordVectors
 from qg_jax.errors import UserError
 from qg_jax.evaluation.evaluate import warn_of_leak
-from qg_jax.export.folder import SavedModel, load_settings, model_folder
+from qg_jax.export.folder import BUNDLED, SavedModel, load_settings, model_folder
 from qg_jax.interfaces import Weights
 from qg_jax.models import registry
 from qg_jax.runtime import assets
@@ -20,6 +20,9 @@ from qg_jax.settings import Settings, differences
 from qg_jax.text.vocab import FIRST_WORD, Vocabulary
 
 log = logging.getLogger(__name__)
+
+# The weights that earlier releases bundled. They had the same architecture, words and vectors.
+_EARLIER_BUNDLED = ("c83d2f76355a622afe6b4122dce1f5b18eb8cb3af2a799a3b87c6b9da0da1998",)
 
 
 def adopted(settings: Settings) -> Settings:
@@ -64,6 +67,11 @@ def origin(settings: Settings, workdir: Path) -> Path | None:
     if workdir.resolve() in (folder.resolve(), folder.resolve().parent):
         raise UserError("This run would overwrite its own init_from. Give another --workdir.")
     return folder
+
+
+def was_replaced(folder: Path | None, began_from: str) -> bool:
+    """Whether a release has replaced the run's starting weights, which resuming does not need."""
+    return folder == BUNDLED and began_from in _EARLIER_BUNDLED
 
 
 def extended(start: SavedModel, corpus: Corpus) -> tuple[Corpus, Weights]:

@@ -49,6 +49,14 @@ class Workdir:
         absent = [f"{group}.{name}" for group, name in pairs if name not in stored.get(group, {})]
         return list(dict.fromkeys([*stored.get("run", {}).get("later_keys", []), *absent]))
 
+    def starting_model(self) -> str | None:
+        """The digest of the weights that the run began from, if it has a checkpoint."""
+        saved = any(path.name.isdecimal() for path in self.checkpoints.glob("xent/*"))
+        if not (saved and self._config.is_file()):
+            return None
+        record = read_versioned(self._config, FORMAT_VERSION).get("run", {})
+        return record.get("inputs", {}).get("starting model")
+
     def check(self, settings: Settings, inputs: Mapping[str, str] | None = None) -> None:
         """Refuses a folder that holds another run. Writes nothing."""
         nearest = next(path for path in (self.path, *self.path.parents) if path.exists())

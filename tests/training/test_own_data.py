@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import shutil
 from collections import Counter
 
 import numpy as np
@@ -16,8 +17,9 @@ from qg_jax.data.sources import source_of
 from qg_jax.data.store import Store
 from qg_jax.data.vectors import WordVectors
 from qg_jax.errors import UserError
-from qg_jax.export.folder import SavedModel
+from qg_jax.export.folder import SavedModel, load_model, save_model
 from qg_jax.models.architecture import Architecture
+from qg_jax.runtime.provenance import weights_digest
 from qg_jax.settings import Settings
 from qg_jax.text.vocab import FIRST_WORD
 from qg_jax.training import warm_start
@@ -102,6 +104,33 @@ def test_a_run_adopts_the_models_architecture_and_weights(cli, tiny, original, t
     assert before == metrics_of(tmp_path)["dev_before"] == metrics_of(original)["dev"]
     assert error.index("before training") < error.index("xent step 1") < error.index("did not help")
     assert "overwrite its own init_from" in cli(*flags, "--workdir", original)[2]
+
+
+def test_a_run_outlives_the_bundled_weights_that_it_began_from(
+    cli, tiny, original, tmp_path, monkeypatch
+):
+    old = load_model(original)
+    save_model(folder := tmp_path / "bundled", old)
+    flags = [flag for flag in tiny if "model." not in flag and "vectors" not in flag]
+    flags += [
+        f"--config.{x}" for x in (f"init_from={folder}", "xent.max_steps=3", "scst.max_steps=0")
+    ]
+    whole, stopped = tmp_path / "whole", tmp_path / "stopped"
+    assert cli(*flags, "--workdir", whole)[0] == 0
+    assert cli(*flags, "--workdir", stopped, "--stop_after_minutes=1e-6")[0] == 0
+    shutil.rmtree(folder)
+    save_model(folder, old._replace(params={name: -x for name, x in old.params.items()}))
+    monkeypatch.setattr(warm_start, "_EARLIER_BUNDLED", [weights_digest(old.params)])
+    assert "its starting model changed" in cli(*flags, "--workdir", stopped)[2]  # A user's own.
+
+    monkeypatch.setattr(warm_start, "BUNDLED", folder)
+    record = json.loads((stopped / "config.json").read_text())
+    record["run"].pop("dev_before", None)
+    (stopped / "config.json").write_text(json.dumps(record))
+    assert cli(*flags, "--workdir", stopped)[0] == cli(*flags, "--workdir", whole)[0] == 0
+    ours, wanted = metrics_of(stopped), metrics_of(whole)
+    assert ours["run"]["resumed_from"] and "dev_before" not in ours and "dev_before" in wanted
+    assert ours["run"]["final_weights_sha256"] == wanted["run"]["final_weights_sha256"]
 
 
 def test_a_key_that_is_set_to_its_default_still_counts(tmp_path, caplog):
