@@ -56,8 +56,8 @@ def test_agreement_is_squads_f1(a, b, f1):
 
 
 def test_rows_are_ranked_by_agreement_and_weak_ones_are_counted(generate):
-    text = "Ida sold the mill in 1972, sold the farm in 1980, and sold the boat in 1985."
-    flags = "--text", text, "--num_questions=12", "--answer=1980", "--verify"
+    text = "Ida, the sister of Bo, sold the mill to Al."
+    flags = "--text", text, "--num_questions=12", "--answer=Bo", "--verify"
     agreements = [row["agreement"] for row in rows_of(generate(*flags)[1])]
     assert agreements == sorted(agreements, reverse=True) and agreements[0] == 1 > agreements[-1]
     _, out, error = generate(*flags, "--min_score=1")
