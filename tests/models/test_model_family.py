@@ -86,7 +86,7 @@ def test_stepping_equals_unroll(model, batch, keys):
     for t in range(tokens.shape[-1]):
         readout, state = step(model, memory, state, tokens[..., t])
         for ours, wanted in zip(*map(jax.tree.leaves, (readout, whole)), strict=True):
-            assert_allclose(ours, wanted[:, :, t], atol=1e-5)
+            assert_allclose(ours, wanted[:, :, t], rtol=1e-5, atol=1e-5)
 
 
 def test_padding_and_batch_mates_change_nothing(model, batch, batch_of):

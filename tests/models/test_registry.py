@@ -27,7 +27,7 @@ FAMILY = transformer.FAMILY._replace(settings=Settings, table=None)
 def test_the_flat_keys_hold_every_familys_and_map_back(name):
     settings = config.resolve(name, {})
     keys = to_dict(settings)
-    assert len(keys["model"]) == 37 and {"hops", "blocks"} <= keys["model"].keys()
+    assert len(keys["model"]) == 38 and {"hops", "blocks"} <= keys["model"].keys()
     assert from_dict(keys) == settings
     assert hasattr(settings.model, "hops") != hasattr(settings.model, "blocks")
 
