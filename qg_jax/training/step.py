@@ -150,8 +150,10 @@ class TrainStep:
             self._differentiate.compile(shared, rows)
 
     def make_room(self, pending: Any) -> None:
-        # A trained output layer holds all its logits, and has a large gradient.
-        devices.make_room(pending, 3 if self.architecture.vocabulary.outputs else 1)
+        # A trained output layer holds all its logits, and has a large gradient. A bfloat16 step
+        # outgrows the usual room too, and would then fault its pages in again and again.
+        is_large = self.architecture.vocabulary.outputs or self._settings.dtype == "bfloat16"
+        devices.make_room(pending, 3 if is_large else 1)
 
     def close(self) -> None:
         """Ends the reward's workers, and lets go of the compiled programs."""
