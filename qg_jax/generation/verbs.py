@@ -1,9 +1,10 @@
 """Mends the verbs of a model that copies words, and so cannot change their form."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
-from qg_jax.generation.answers.candidates import children_of
+from qg_jax.generation.answers.candidates import ancestors, children_of
 from qg_jax.generation.copied import place_of, places_of
 from qg_jax.text.example import Token
 
@@ -17,10 +18,15 @@ _BASE_FORMS = re.compile(
     "have|do|say|believe|think|use|make|get|take|go|come|become|call|want|need|mean|claim|feel|"
     "find|give|begin|start|happen|occur|consider|describe|help|try|cause|know|see|receive"
 )
+# Between a subject and an object, these ask something of their own, or are no verbs.
+_NO_SWAP = re.compile(
+    "do|say|believe|think|call|name|consider|and|or|not|an?|the|of|in|on|at|to|for|from|with|by|as"
+)
 
 
 def mended(words: list[str], source: Sequence[Token]) -> list[str]:
-    for mend in (_with_auxiliary, _with_base_form, _with_passive, _with_agreement, _with_number):
+    forms = _with_auxiliary, _with_base_form, _with_passive, _with_agreement, _with_number
+    for mend in (_with_own_verb, *forms):
         words = mend(words, source)
     return words
 
@@ -28,6 +34,26 @@ def mended(words: list[str], source: Sequence[Token]) -> list[str]:
 def third_person(base: str) -> str:
     stem = re.sub(r"(?<=[^aeiou])y$", "ie", re.sub("([sxzo]|[cs]h)$", r"\1e", base))
     return "has" if base == "have" else f"{stem}s"
+
+
+def _with_own_verb(words: list[str], source: Sequence[Token]) -> list[str]:
+    """Between a copied subject and its object, "did Ida buy the mill" gets the source's "sell"."""
+    at = next((i for i, word in enumerate(words) if word in _DO.values()), len(words))
+    places = places_of(words, source)
+    said = {form for token in source for form in (token.word, token.lemma)}
+    for i in range(at + 2, len(words) - 1):
+        before, after = places[i - 1], places[i + 1]
+        is_new = words[i].isalpha() and words[i] not in said and not _NO_SWAP.fullmatch(words[i])
+        if not is_new or before is None or after is None:
+            continue
+        left, right = ([x, *ancestors(source, x)] for x in (before, after))
+        for object_, verb in itertools.pairwise(right):
+            subjects = {n for n in children_of(source, verb) if source[n].dep == "nsubj"}
+            is_framed = subjects & {*left} & {*places[at:i]} and object_ in places[i:]
+            is_lost = source[verb].lemma and not {source[verb].word, source[verb].lemma} & {*words}
+            if source[object_].dep == "dobj" and is_framed and is_lost:
+                return [*words[:i], source[verb].lemma, *words[i + 1 :]]
+    return words
 
 
 def _with_auxiliary(words: list[str], source: Sequence[Token]) -> list[str]:

@@ -51,8 +51,29 @@ def test_a_verb_takes_the_number_and_the_voice_that_it_needs(source, asked, ques
 
 
 @pytest.mark.parametrize(
+    ("source", "asked", "question"),
+    [
+        ("Ida sold the mill in May.", "when did ida buy the mill", "When did Ida sell the mill?"),
+        ("A dam slows the flow.", "how does a dam raise the flow", "How does a dam slow the flow?"),
+        (
+            "The mayor of Oslo closed two schools.",
+            "why did the mayor of oslo open two schools",
+            "Why did the mayor of Oslo close two schools?",
+        ),
+    ],
+)
+def test_a_copied_subject_and_object_keep_their_own_verb(source, asked, question):
+    assert polished(source, asked) == question
+
+
+@pytest.mark.parametrize(
     ("source", "question"),
     [
+        ("Ida sold the mill, Old Grey.", "What did Ida call the mill?"),
+        ("Ida sold the mill to Bo.", "When did Bo buy the mill?"),
+        ("Ida sold the mill to Bo.", "What did Ida give Bo?"),
+        ("Ida sold the mill for tax reasons.", "Why did Ida want the mill sold?"),
+        ("Ida left the firm in May.", "When did Ida and the firm part?"),
         ("Red cells carry oxygen.", "What do red cells carry?"),
         ("Red cells carry oxygen.", "What cells carry oxygen?"),
         ("The mill opened in May.", "When was the mill opened?"),
