@@ -153,7 +153,8 @@ class Pipeline:
             for n, (place, beams) in enumerate(self._searcher.search(groups(bar), job.journal), 1):
                 i, topic = owners[place]
                 for beam in beams:
-                    candidates[i] += self._candidates(requests[i], topic, beam)
+                    if not _has_enough(requests[i], candidates[i], job.wanted):
+                        candidates[i] += self._candidates(requests[i], topic, beam)
                 bar.update()
                 job.progress("asking", n, len(owners))
         return found, candidates
@@ -255,6 +256,14 @@ class Pipeline:
         """For one long text, whose row would otherwise show no progress."""
         is_hidden = not self._shows_progress
         return tqdm(items, total=total, desc=label, delay=15, leave=False, disable=is_hidden)
+
+
+def _has_enough(request: Request, candidates: list[Candidate], wanted: Options) -> bool:
+    """A given answer keeps its first sound beams, so the later ones need no polishing."""
+    if not request.answer or wanted.verify:
+        return False
+    each = wanted.each(request)
+    return sum(one.question.score > 0 for one in questions.distinct(candidates, each)) == each
 
 
 def _pick(request: Request, ranked: list[Candidate], count: int | None) -> list[Candidate]:

@@ -1,5 +1,6 @@
 """Sentences, POS tags, entities and dependency heads, from a spaCy pipeline."""
 
+import contextlib
 import functools
 import itertools
 import re
@@ -9,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from qg_jax.errors import UserError
@@ -48,13 +50,15 @@ def annotate(
 
 
 def parse(passages: Sequence[Passage], pipeline: Path) -> list[list[Token]]:
-    return _parse([_split(passage) for passage in passages], pipeline)
+    return _parse([_split(passage) for passage in passages], pipeline, is_prose=False)
 
 
 def parse_prose(texts: Sequence[str], pipeline: Path) -> Iterator[list[Token]]:
     """A user's text, in this process, a few pieces at a time."""
     for task in _tasks(texts):
-        yield from _parse([_split_prose(text) for text in task], pipeline)
+        with _thread_pools().limit(limits=1, user_api="blas"):  # More would spin beside search.
+            parses = _parse([_split_prose(text) for text in task], pipeline, is_prose=True)
+        yield from parses
 
 
 class _Split(NamedTuple):
@@ -86,12 +90,12 @@ def _split_prose(text: str) -> _Split:
     return _Split(treebank.spell(text, spans), spans, surface, units.sentence_starts(text, spans))
 
 
-def _parse(splits: Sequence[_Split], pipeline: Path) -> list[list[Token]]:
+def _parse(splits: Sequence[_Split], pipeline: Path, is_prose: bool) -> list[list[Token]]:
     from spacy.tokens import Doc
 
-    if len(_load(pipeline).vocab) > treebank.MOST_WORDS_SEEN:
+    if len(_load(pipeline, is_prose).vocab) > treebank.MOST_WORDS_SEEN:
         _load.cache_clear()
-    nlp = _load(pipeline)
+    nlp = _load(pipeline, is_prose)
     # Every kind of passage reaches the pipeline as spaced tokens, so that it tags them alike.
     docs = [Doc(nlp.vocab, words=x.surface, sent_starts=x.sentence_starts) for x in splits]
     return [
@@ -105,8 +109,8 @@ def _parse(splits: Sequence[_Split], pipeline: Path) -> list[list[Token]]:
                 ner=sys.intern(token.ent_type_ or "O"),
                 head=token.head.i - token.i,
                 opens_sentence=bool(token.is_sent_start),
-                dep=token.dep_ if split.sentence_starts else "",
-                lemma=_lemma(nlp, token) if split.sentence_starts else "",
+                dep=token.dep_ if is_prose else "",
+                lemma=_lemma(nlp, token) if is_prose else "",
             )
             for token, word, (start, end) in zip(doc, split.words, split.spans, strict=True)
         ]
@@ -122,7 +126,7 @@ def _lemma(nlp: Any, token: Any) -> str:
 
 
 def _parse_all(passages: list[Passage], pipeline: Path) -> Iterator[list[Token]]:
-    _load(pipeline)  # Fails here, with its own message, and not in a worker.
+    _load(pipeline, False)  # Fails here, with its own message, and not in a worker.
     workers = min(cores(), sum(len(p.text) for p in passages) // _CHARACTERS_PER_WORKER)
     if workers < 2:
         for task in _tasks(passages):
@@ -139,11 +143,25 @@ def _tasks(passages: Sequence[Any]) -> list[Sequence[Any]]:
 
 
 @functools.cache
-def _load(pipeline: Path) -> Any:
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@functools.cache
+def _load(pipeline: Path, is_prose: bool) -> Any:
+    """spaCy's BLIS has only slow kernels for a CPU that it does not know, such as Zen 5.
+
+    Prose therefore multiplies with NumPy. Training data does not, since other rounding could change
+    a tag, and with it the vocabulary that a stored run must find again.
+    """
     import spacy
+    from thinc.api import use_ops
 
     try:
-        nlp = spacy.load(pipeline, exclude=["attribute_ruler", "senter"], disable=["lemmatizer"])
+        with use_ops("numpy", use_blis=False) if is_prose else contextlib.nullcontext():
+            nlp = spacy.load(
+                pipeline, exclude=["attribute_ruler", "senter"], disable=["lemmatizer"]
+            )
     except (OSError, ValueError) as error:
         raise UserError(f"The spaCy pipeline in {pipeline} does not load: {error}") from error
     if missing := [name for name in ("tagger", "parser", "ner") if name not in nlp.pipe_names]:

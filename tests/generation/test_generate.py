@@ -106,6 +106,17 @@ def test_n_best_gives_distinct_questions_best_first(generator):
     assert generator.generate(MILL, "1972", num_questions=10) == found
 
 
+@pytest.mark.parametrize("n_best", [1, 2, 3])
+def test_leaving_later_beams_unpolished_changes_no_question(generator, monkeypatch, n_best):
+    def ask():
+        asked = [(text, word) for text in SENTENCES[:3] for word in text[:-1].split()[::2]]
+        return [generator.generate(text, word, n_best=n_best) for text, word in asked]
+
+    found = ask()
+    monkeypatch.setattr("qg_jax.generation.pipeline._has_enough", lambda *_: False)
+    assert found == ask()
+
+
 def test_num_questions_is_exact_and_spread_over_a_markdown_file(generate, tmp_path):
     # Its sentences are alike, since a stretch that has only poor questions is passed over.
     facts = "".join(f"- {s[:-1]} *again*.\n\n" for s in SENTENCES if " built " in s)

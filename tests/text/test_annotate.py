@@ -83,13 +83,23 @@ def test_workers_give_what_one_process_gives(monkeypatch):
     assert examples(*rows) == alone
 
 
+def test_prose_is_parsed_as_training_data_is_though_numpy_multiplies():
+    pipeline = assets.fetch_pipeline("en_core_web_sm")
+    texts = ["Ida Berg sold the mill to Oslo in 1972.", "Red cells carry oxygen to the lungs."]
+    prose = annotate.parse_prose(texts, pipeline)
+    found = [[token._replace(dep="", lemma="") for token in tokens] for tokens in prose]
+    assert found == annotate.parse([Passage(text) for text in texts], pipeline)
+    loaded = (annotate._load(pipeline, is_prose) for is_prose in (True, False))
+    assert [nlp.get_pipe("tok2vec").model.ops.use_blis for nlp in loaded] == [False, True]
+
+
 def test_spacy_forgets_the_words_that_it_has_met(monkeypatch):
     pipeline, text = assets.fetch_pipeline("en_core_web_sm"), "Ida built Qzarnhal."
     wanted = annotate.parse([Passage(text)], pipeline)
     monkeypatch.setattr(treebank, "MOST_WORDS_SEEN", 0)
     annotate.parse([Passage("Xylqorn fell.")], pipeline)
     assert annotate.parse([Passage(text)], pipeline) == wanted
-    for tool in (annotate._load(pipeline), treebank._tokenizer()):
+    for tool in (annotate._load(pipeline, False), treebank._tokenizer()):
         assert "Qzarnhal" in tool.vocab and "Xylqorn" not in tool.vocab
 
 
