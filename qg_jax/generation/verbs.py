@@ -48,8 +48,10 @@ def _with_own_verb(words: list[str], source: Sequence[Token]) -> list[str]:
             continue
         left, right = ([x, *ancestors(source, x)] for x in (before, after))
         for object_, verb in itertools.pairwise(right):
-            subjects = {n for n in children_of(source, verb) if source[n].dep == "nsubj"}
-            is_framed = subjects & {*left} & {*places[at:i]} and object_ in places[i:]
+            parts = {source[n].dep: n for n in children_of(source, verb)}
+            if {"prt", "neg"} & parts.keys():  # "Lose" may rightly stand for "give up".
+                break
+            is_framed = parts.get("nsubj") in {*left} & {*places[at:i]} and object_ in places[i:]
             is_lost = source[verb].lemma and not {source[verb].word, source[verb].lemma} & {*words}
             if source[object_].dep == "dobj" and is_framed and is_lost:
                 return [*words[:i], source[verb].lemma, *words[i + 1 :]]

@@ -73,6 +73,8 @@ def test_a_copied_subject_and_object_keep_their_own_verb(source, asked, question
         ("Ida sold the mill to Bo.", "When did Bo buy the mill?"),
         ("Ida sold the mill to Bo.", "What did Ida give Bo?"),
         ("Ida sold the mill for tax reasons.", "Why did Ida want the mill sold?"),
+        ("Ida gave up the mill in May.", "When did Ida lose the mill?"),
+        ("Ida did not keep the mill after May.", "When did Ida lose the mill?"),
         ("Ida left the firm in May.", "When did Ida and the firm part?"),
         ("Red cells carry oxygen.", "What do red cells carry?"),
         ("Red cells carry oxygen.", "What cells carry oxygen?"),
