@@ -84,8 +84,8 @@ def _split(passage: Passage) -> _Split:
 
 def _split_prose(text: str) -> _Split:
     spans = units.token_spans(text)
-    written = (text[slice(*span)] for span in spans)
-    # The pipeline knows neither formulas nor curly apostrophes.
+    written = (units.unmarked(text[slice(*span)]) for span in spans)
+    # The pipeline knows neither formulas, nor the marks in a name, nor curly apostrophes.
     surface = ["x" if FORMULA.fullmatch(word) else word.replace("’", "'") for word in written]
     return _Split(treebank.spell(text, spans), spans, surface, units.sentence_starts(text, spans))
 
