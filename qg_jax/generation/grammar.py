@@ -4,8 +4,10 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from qg_jax.generation.answers.candidates import children_of, head_of
+from qg_jax.generation.answers.candidates import ancestors, children_of, head_of
+from qg_jax.generation.answers.faults import NAMING
 from qg_jax.generation.copied import places_of
+from qg_jax.generation.verbs import third_person
 from qg_jax.readers.row import Span
 from qg_jax.text.example import Token
 
@@ -31,6 +33,8 @@ def faults(question: str, sentence: Sequence[Token], answer: Span) -> Iterator[s
         yield "it has no main verb"
     if _lacks_preposition(words, sentence, head_of(sentence, answer)):
         yield "it lacks the answer's preposition"
+    if _makes_a_setting_its_subject(words, places, sentence, head_of(sentence, answer)):
+        yield "it gives the answer another role"
     if _has_no_gap(words, places, sentence):
         yield "it has no gap for the answer"
     tags = ["" if place is None else sentence[place].pos for place in places]
@@ -133,6 +137,22 @@ def _is_stranded(preposition: str, words: Sequence[str], sentence: Sequence[Toke
 
 def _subjects(sentence: Sequence[Token], verb: int) -> set[int]:
     return {i for i in children_of(sentence, verb) if "subj" in sentence[i].dep}
+
+
+def _makes_a_setting_its_subject(
+    words: Sequence[str], places: Sequence[int | None], sentence: Sequence[Token], head: int
+) -> bool:
+    """As "What taxes barges" does, from "In Oslo, the mayor taxes barges"."""
+    above = [*ancestors(sentence, head)]
+    at = next((i for i in above if sentence[i].pos.startswith("VB")), None)
+    if at is None or sentence[head].dep != "pobj" or sentence[above[0]].dep != "prep":
+        return False
+    verb, opening = sentence[at], words[1:4]
+    is_asked = {verb.word, verb.lemma, third_person(verb.lemma)} & {*opening}
+    has_subject = _subjects(sentence, at) & {*above, *places} or {"do", "does", "did"} & {*opening}
+    if not is_asked or has_subject or verb.lemma in ("be", *NAMING):
+        return False
+    return words[0] in ("what", "who", "which") and words[-1] not in _STRANDED
 
 
 def _lacks_preposition(words: Sequence[str], sentence: Sequence[Token], head: int) -> bool:

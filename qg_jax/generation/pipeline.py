@@ -12,8 +12,9 @@ from qg_jax.errors import UserError
 from qg_jax.export.folder import SavedModel
 from qg_jax.generation import questions, topics
 from qg_jax.generation.choices import Chooser, Meanings
+from qg_jax.generation.finishing import finished
 from qg_jax.generation.options import Options
-from qg_jax.generation.polish import Polisher, finished, with_its_kind
+from qg_jax.generation.polish import Polisher, with_its_kind, with_its_question_word
 from qg_jax.generation.questions import Candidate, Outcome, Question
 from qg_jax.generation.requests import Request
 from qg_jax.generation.searching import Beam, Searcher, Task
@@ -184,12 +185,16 @@ class Pipeline:
 
     def _candidates(self, request: Request, topic: Topic, beam: Beam) -> list[Candidate]:
         document, (words, likelihood, text) = request.document, beam
-        text = finished(text) if text else self._polish(words, topic.example.source, topic.text)
+        source = topic.example.source
+        text = (
+            finished(text, source, topic.text) if text else self._polish(words, source, topic.text)
+        )
         if not any(map(str.isalnum, text)):
             return []
         score, answer, start = max(round(math.exp(likelihood), 4), 1e-4), None, None
         if topic.answer:
-            text = with_its_kind(text, topic.example.source, topic.example.answer, topic.text)
+            text = with_its_question_word(text, source, topic.example.answer)
+            text = with_its_kind(text, source, topic.example.answer, topic.text)
             start, stop = document.in_original(topic.answer)
             answer = document.original[start:stop]
             score *= not questions.gives_away(text, document.text[slice(*topic.answer)])

@@ -18,6 +18,7 @@ _STOPS = {",", ".", ";", ":", "?", "!", "--", "-", "..."}
 _HALVES = {"ca": "can", "wo": "will", "sha": "shall", "n't": "not", "'re": "are", "'ve": "have"}
 _HALVES |= {"'ll": "will", "'m": "am", "'d": "would"}
 _STANDS_IN = re.compile(r"What (is one|was one|are those|were those) (that|which|whose|\w+ which) ")
+_THING = re.compile(r"^\w{4,}ismo?$|^[a-z]\w+(\.(com|org|gov|net|io)$|_|::|<)")
 _CONTRACTION = re.compile(
     r"(ca|wo|sha|ai|do|does|did|is|are|was|were|has|have|had|[cw]ould|should|must|need)n't"
     r"|(i|you|we|they|he|she|it|who|that|there)'(re|ve|ll|m|d)"
@@ -76,9 +77,11 @@ class Polisher(NamedTuple):
         return not opens or token.ner not in _NOT_NAMES or token.word not in self.known
 
 
-def finished(question: str) -> str:
-    """For a model that writes ordinary text."""
-    return re.sub(r"^\W*\w", lambda found: found[0].upper(), question.rstrip(" ?.,;:!")) + "?"
+def with_its_question_word(question: str, source: Sequence[Token], answer: Span) -> str:
+    """A creed, a web site or a name in code is asked for with "What", and not "Who"."""
+    head = source[head_of(source, answer)]
+    is_thing = _THING.search(head.word) and head.dep == "nsubj"
+    return re.sub("^Who ", "What ", question) if is_thing else question
 
 
 def with_its_kind(question: str, source: Sequence[Token], answer: Span, text: str) -> str:

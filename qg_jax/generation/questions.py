@@ -15,7 +15,7 @@ from qg_jax.readers.row import Span
 
 # What a further question should not share with the chosen ones. Each in turn asks less.
 _PREFERENCES = (("sentence", "answer"), ("sentence",), ("answer",), ("topic",), ())
-_CONFIDENCE, _MARGIN = 15.0, 2.0  # In the log-odds of an answer's worth.
+_CONFIDENCE, _MARGIN = 15.0, 1.5  # In the log-odds of an answer's worth.
 
 
 @dataclass(frozen=True)

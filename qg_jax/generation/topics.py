@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from qg_jax.generation.answers import key_terms, phrases
+from qg_jax.generation.answers.clauses import own_clause
 from qg_jax.generation.answers.glosses import Definition
 from qg_jax.generation.answers.key_terms import KeyTerms
 from qg_jax.generation.answers.ranking import ranked
@@ -202,16 +203,18 @@ def _proposed(sentence: _Sentence, proposal: _Proposal, scope: Scope) -> Topic:
         (first, end), read = proposal.restated.term.span, proposal.restated.worded
     else:
         (first, end), read = sentence.reading.place_of(proposal.span), sentence.reading.worded
-    source = read if proposal.restated else _in_context(sentence, scope)
-    example, is_windowed = _example(
-        source, (read.tokens[first].start, read.tokens[end - 1].end), scope
-    )
+    place = read.tokens[first].start, read.tokens[end - 1].end
+    if scope.context and not proposal.restated:
+        source = _in_context(sentence, scope)
+    else:
+        source = own_clause(read, (first, end))
+    example, is_windowed = _example(source, place, scope)
     whole, answer = (
         _place(sentence, sentence.own.tokens),
         sentence.own.tokens[slice(*proposal.span)],
     )
     return Topic(
-        *(example, read.text, whole[0], whole, _place(sentence, answer), is_windowed),
+        *(example, source.text, whole[0], whole, _place(sentence, answer), is_windowed),
         *(proposal.worth, proposal.is_key),
     )
 

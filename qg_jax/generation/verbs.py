@@ -25,10 +25,15 @@ _NO_SWAP = re.compile(
 
 
 def mended(words: list[str], source: Sequence[Token]) -> list[str]:
-    forms = _with_auxiliary, _with_base_form, _with_passive, _with_agreement, _with_number
+    forms = _with_auxiliary, _with_base_form, _with_joined_base_forms, _with_passive, agreeing
     for mend in (_with_own_verb, *forms):
         words = mend(words, source)
     return words
+
+
+def agreeing(words: list[str], source: Sequence[Token]) -> list[str]:
+    """As many words, of which the first verb has its subject's number."""
+    return _with_number(_with_agreement(words, source), source)
 
 
 def third_person(base: str) -> str:
@@ -121,9 +126,33 @@ def _with_base_form(words: list[str], source: Sequence[Token]) -> list[str]:
         is_verb = token is None and (words[i] in bases or _BASE_FORMS.fullmatch(words[i]))
         if is_verb or words[i] in _OPENS_A_CLAUSE or (token and token.pos in ("VB", "VBP", "MD")):
             break
-        is_modifier = token and token.dep in _MODIFIERS
+        is_modifier = place is not None and _is_modifier(source, place)
         if token and token.pos in ("VBD", "VBZ", "VBN") and token.lemma and not is_modifier:
             return [*words[:i], token.lemma, *words[i + 1 :]] if token.lemma != "be" else words
+    return words
+
+
+def _is_modifier(source: Sequence[Token], i: int) -> bool:
+    """As both words are in "the incoming and reflected sounds"."""
+    own = next((n for n in (i, *ancestors(source, i)) if source[n].dep != "conj"), i)
+    return source[own].dep in _MODIFIERS
+
+
+def _with_joined_base_forms(words: list[str], source: Sequence[Token]) -> list[str]:
+    """A second verb of the same subject loses its ending too: "did Ida sail and lose"."""
+    at = next((i for i, word in enumerate(words) if word in (*_BE, *_DO.values())), 0)
+    if not words or words[at] not in _DO.values():
+        return words
+    words, places = [*words], places_of(words, source)
+    for i, place in enumerate(places[at + 3 :], at + 3):
+        if _OPENS_A_CLAUSE & {*words[at:i]}:
+            break
+        if place is None or words[i - 1] not in ("and", "or", "but"):
+            continue
+        verb, first = source[place], source[next(ancestors(source, place), place)]
+        is_joined = verb.dep == "conj" and first.dep == "ROOT" and first.lemma in words[at + 2 : i]
+        if is_joined and verb.pos in ("VBD", "VBZ") and verb.lemma not in ("", "be"):
+            words[i] = verb.lemma
     return words
 
 
@@ -135,8 +164,17 @@ def _with_agreement(words: list[str], source: Sequence[Token]) -> list[str]:
             is_plural = place is not None and source[place].pos == "VBP"
             if is_plural and words[i] not in ("am", "are", "do", "have") and words[i].isalpha():
                 return [*words[:i], third_person(words[i]), *words[i + 1 :]]
+            if is_plural and words[i] in ("do", "have") and _is_before_its_verb(words, i, source):
+                return [*words[:i], third_person(words[i]), *words[i + 1 :]]
             break
     return words
+
+
+def _is_before_its_verb(words: Sequence[str], i: int, source: Sequence[Token]) -> bool:
+    """As the auxiliary is in "Who have left", and is not in "What have the guilds left"."""
+    i += 1 + (words[i + 1 : i + 2] in (["not"], ["n't"]))
+    place = place_of(words, i, source) if i < len(words) else None
+    return place is not None and source[place].pos in ("VB", "VBN") and _is_verb(source[place])
 
 
 def _with_number(words: list[str], source: Sequence[Token]) -> list[str]:

@@ -62,6 +62,7 @@ def test_defined_and_bold_terms_come_first(generator, generate, tmp_path):
         ("The canal froze. It is hard to say why.", "It is hard to say why."),
         ("The canal froze. When bees swarm, they hum.", "When bees swarm, they hum."),
         ("The canal froze. They went home in 1901.", None),
+        ("The firm built a mill. It was sold in 1901.", None),
         ("The canal froze. This stopped the trade in 1901.", None),
     ],
 )

@@ -4,7 +4,7 @@ import pytest
 
 from qg_jax.generation import faults, grammar, questions
 from qg_jax.generation.answers.faults import of_answer
-from qg_jax.generation.polish import with_its_kind
+from qg_jax.generation.polish import with_its_kind, with_its_question_word
 from qg_jax.generation.questions import Candidate, Question
 from tests.generation.test_answers import sentences, spelled
 
@@ -61,8 +61,43 @@ ANSWERS = [
     ("Barges are listed under /fleet/barges/ now.", "/fleet/barges/", "the answer is a label"),
     ("Dutch or Danish merchants buy wool.", "Danish merchants", "the answer is a part of a phrase"),
     ("Smith, Jones, and their friends sailed.", "Smith", "the answer is a part of a phrase"),
+    ("Nora Quill denied that the barges sank.", "the barges", "the answer is in a condition"),
+    ("We ask whether Dutch barges are safe.", "Dutch barges", "the answer is in a condition"),
+    ("The views of those in power are heard.", "power", "the answer only qualifies a noun"),
+    ("The Oslo office has small rooms.", "Oslo", "the answer is a part of a name"),
+    ("The count of the barges is now 8.", "8", "the answer is a bare number"),
+    ("Old boats with sails are slow.", "Old boats", "the answer is a part of a phrase"),
+    ("Old power plants burn coal.", "power plants", "the answer is a part of a phrase"),
+    ("Tolls were discussed in Canals.", "Tolls", "its sentence points to the page"),
+    ("The rock falls for 2.00 s.", "The rock", "its sentence has a reading"),
+    ("In that case, Nora Quill sells barges.", "Nora Quill", "its sentence continues another"),
+    ("The planner calls sort_by_key twice.", "The planner", "its sentence has code"),
 ]
 QUESTIONS = [
+    (
+        "Nora Quill fought in World War II.",
+        "Nora Quill",
+        "Who fought in World War?",
+        "it cuts a name short",
+    ),
+    (
+        "In Oslo, the mayor taxes every barge.",
+        "Oslo",
+        "What taxes every barge?",
+        "it gives the answer another role",
+    ),
+    (
+        "The mill closed in that year.",
+        "The mill",
+        "What closed in that year?",
+        "it has a noun that points back",
+    ),
+    (
+        "In open lobbying, groups call on their members.",
+        "open lobbying",
+        "Where do groups call on their members?",
+        "it asks for another kind of thing",
+    ),
     (SALE, "1901", "When did she sell forty barges to Dutch merchants?", "it has a pronoun"),
     (SALE, "1901", "When did Nora Quill sell barges to Nora Quill?", "it repeats a word"),
     (SALE, "Nora Quill", "Who sold forty?", "it is vague"),
@@ -170,6 +205,11 @@ def test_each_fault_has_a_case():
         (SALE, "1901", "When did Nora Quill sell forty barges to Dutch merchants?"),
         (SALE, "Nora Quill", "Who sold forty barges to Dutch merchants in 1901?"),
         (DENIAL, "Dutch merchants", "Who never bought Nora Quill's barges?"),
+        (
+            "Dutch merchants such as Nora Quill buy Swedish timber.",
+            "Swedish timber",
+            "What do Dutch merchants such as Nora Quill buy?",
+        ),
         (HEIR, "Nora Quill", "Whose grandfather founded the Dutch shipyard?"),
         (
             "A rate is the price of a currency in another currency's coins.",
@@ -198,6 +238,7 @@ def test_a_sound_question_has_none(sentence, answer, question):
         (TOWN, "Oslo", "Where are barges taxed by weight?"),
         (TOWN, "Oslo", "What city are barges taxed in?"),
         (GIFT, "Nora Quill", "Who was the prize given to?"),
+        ("The mill was built by Nora Quill.", "Nora Quill", "Who built the mill?"),
         (SALE, "1901", "What year did Nora Quill sell forty barges?"),
         (SALE, "Dutch merchants", "Who did Nora Quill sell forty barges to?"),
         (RUMOUR, "Dutch merchants", "Who did Nora Quill fear bought forty barges?"),
@@ -242,6 +283,21 @@ def test_one_and_those_get_the_noun_that_they_stand_for(sentence, answer, asked,
     )
 
 
+@pytest.mark.parametrize(
+    ("sentence", "answer", "opener"),
+    [
+        ("Marxism opposes the tolls.", "Marxism", "What"),
+        ("Barges.org opposes the tolls.", "Barges.org", "What"),
+        ("Nora Quill opposes the tolls.", "Nora Quill", "Who"),
+        ("The Emperor opposes the tolls.", "The Emperor", "Who"),
+        ("The farmer opposes the tolls.", "The farmer", "Who"),
+    ],
+)
+def test_a_thing_is_not_asked_for_with_who(sentence, answer, opener):
+    question = with_its_question_word("Who opposes the tolls?", *parsed(sentence, answer))
+    assert question == f"{opener} opposes the tolls?"
+
+
 def test_a_generated_question_gets_that_noun(generator):
     text = "An irreversible process is one that depends on path."
     (asked,) = generator.generate(text, answer="An irreversible process")
@@ -250,3 +306,4 @@ def test_a_generated_question_gets_that_noun(generator):
 
 def test_a_piece_of_a_name_in_code_is_never_a_candidate():
     assert not {"cmp", "std"} & spelled("The help text mentions std::cmp::PartialOrd today.")
+    assert {x for x in spelled("The call returns a Weak<T>.") if "Weak" in x} == {"a Weak<T>"}

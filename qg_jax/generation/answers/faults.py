@@ -9,17 +9,22 @@ from qg_jax.text.example import Token
 
 NAMING = ("call", "know", "name", "term", "refer")
 DEMONSTRATIVES = ("this", "these", "those")
-_CLAUSES = ("advcl", "relcl", "acl", "ccomp", "csubj", "pcomp", "parataxis", "xcomp")
+_CLAUSES = ("advcl", "relcl", "acl", "ccomp", "csubj", "pcomp", "parataxis")
+_DOUBTS = ("deny", "doubt", "dispute", "question", "wonder", "suppose", "imagine", "pretend")
 _OPEN_AN_ASIDE = {"like", "unlike", "despite", "besides"}
 _OF_THE_PAGE = re.compile(
     r"\b(listings?|illustrations?|here|following|(the|this|in|see) figures?|figures? \d\S*|^figure|"
-    r"(above|previous|preceding) (example|code|equation)s?|examples? (above|below))\b"
+    r"(above|previous|preceding) (example|code|equation)s?|examples? (above|below)|^refer to|"
+    r"for (more|further) (details?|information)|(was|were|will be) discussed in)\b"
 )
 # Of a part of the text, of a point in an argument, or of a file.
 _LABEL = re.compile(
     r"(part|chapter|section|appendix|listing|figure|table|exercise|page)s? ([\d.-]+|[ivx]+|[a-z])|"
     r"first|second|third|fourth|/\S+/\S*"
 )
+_CODE = re.compile(r"[a-z](_|::|<)[a-z]")
+# Of an instrument, as a worked example has: "2.00 s".
+_READING = re.compile(r"(?<!\S)\d+\.\d\d+ (?!of|in|to|or|on|at|by|is|as)[a-z]{1,2}\b")
 _TELEPHONE = re.compile(r"(?<!\S)(1-|-lrb- )?\d{3}([-. ]| -rrb- )\d{3}[-. ]\d{4}(?!\S)")
 _IN_A_SERIES = re.compile(r"(the (first|second|third|last|next|other|latter|former)|one) [a-z]")
 _POINTS = re.compile("(thing|way|point|example|concept|detail|aspect|case|question|issue|idea)s")
@@ -35,8 +40,12 @@ def of_answer(sentence: Sequence[Token], answer: Span) -> Iterator[str]:
         yield "the answer is in a subordinate clause"
     if any(_is_condition(sentence, i) for i in ancestors(sentence, head)):
         yield "the answer is in a condition"
-    if token.dep == "pobj" and above[1:] and above[1].pos.startswith("NN"):
+    if token.dep == "pobj" and above[1:] and above[1].pos.startswith(("NN", "DT")):
         yield "the answer only qualifies a noun"
+    if token.dep in ("compound", "nmod") and token.pos != "CD":
+        yield "the answer is a part of a name"
+    if token.word.isdigit() and token.ner == "CARDINAL" and _is_uncounted(token):
+        yield "the answer is a bare number"
     if token.dep == "pobj" and above and above[0].word in _OPEN_AN_ASIDE:
         yield "the answer is in an aside"
     if _is_partial(sentence, answer, head) or _is_in_a_list(sentence, answer):
@@ -64,6 +73,13 @@ def is_bare_definite(sentence: Sequence[Token], i: int) -> bool:
     return is_definite and sentence[i].pos in ("NN", "NNS") and not is_qualified
 
 
+def points_back(sentence: Sequence[Token], i: int) -> bool:
+    """As the first word does in "this rule", "that year" and "such rules", but not in "such as"."""
+    word, noun = sentence[i], i + sentence[i].head
+    is_on_a_noun = i < noun < len(sentence) and sentence[noun].pos.startswith("NN")
+    return word.word in (*DEMONSTRATIVES, "that", "such") and is_on_a_noun
+
+
 def _of_sentence(sentence: Sequence[Token]) -> Iterator[str]:
     words = [token.word for token in sentence]
     if not {".", "!"} & {*words[-3:]}:
@@ -74,18 +90,30 @@ def _of_sentence(sentence: Sequence[Token]) -> Iterator[str]:
         yield "its sentence points to the page"
     if any("=" in word or "{" in word or word == "-lcb-" for word in words):
         yield "its sentence has a formula"
+    if any(map(_CODE.search, words)):
+        yield "its sentence has code"
+    if _READING.search(" ".join(words)):
+        yield "its sentence has a reading"
     root = next((i for i, token in enumerate(sentence) if token.dep == "ROOT"), 0)
     roles = {sentence[i].dep for i in children_of(sentence, root)}
     has_subject = any("subj" in role or role == "expl" for role in roles)
     if sentence[root].pos in ("VB", "VBN") and not has_subject:
         yield "its sentence is a command"
-    opening = (x for x in sentence[:root] if x.word in DEMONSTRATIVES and x.dep == "det")
-    if any(opening) and sentence[root].lemma not in NAMING:
+    if any(points_back(sentence, i) for i in range(root)) and sentence[root].lemma not in NAMING:
         yield "its sentence continues another"
 
 
 def _is_condition(sentence: Sequence[Token], verb: int) -> bool:
-    return any(sentence[i].word in ("if", "unless") for i in children_of(sentence, verb))
+    """Or another clause that its sentence does not say is true."""
+    marks = {sentence[i].word for i in children_of(sentence, verb)}
+    above = next(ancestors(sentence, verb), verb)
+    is_doubted = sentence[verb].dep == "ccomp" and sentence[above].lemma in _DOUBTS
+    return bool(marks & {"if", "unless", "whether"}) or is_doubted
+
+
+def _is_uncounted(number: Token) -> bool:
+    """As a value in a worked example is."""
+    return number.dep != "nummod" or number.word == "0"
 
 
 def _is_label(words: Sequence[str], answer: Span, head: Token) -> bool:
@@ -108,6 +136,10 @@ def _is_partial(sentence: Sequence[Token], answer: Span, head: int) -> bool:
     needed = {"compound", "conj", "xcomp"}  # The last as in "able to sail".
     if is_common and sentence[answer[0]].word == "the":
         needed |= {"prep", "relcl", "acl"}
+    if is_common and token.dep.startswith("nsubj") and answer[1] in outside:
+        needed |= {"prep", "acl"}  # As in "Barges with sails are fast".
+    if is_common and answer[0] - 1 in outside:
+        needed |= {"amod"}
     if [x.word for x in sentence[answer[1] : answer[1] + 1]] in (["that"], ["who"]):
         needed |= {"relcl"}
     # As "loop" is, in "the for loop".

@@ -48,7 +48,10 @@ def standing_alone(sentence: Worded, before: Worded | None) -> Reading:
     if at is None:
         return Reading(sentence)
     referent = before and _subject(before)
-    if not referent or _kind(referent.tokens) != _KINDS[tokens[at].word]:
+    kind = _KINDS[tokens[at].word]
+    # After "The firm built a mill", "It was sold" may well be said of the mill.
+    has_rival = before and tokens[at].dep == "nsubjpass" and kind in _object_kinds(before.tokens)
+    if not referent or _kind(referent.tokens) != kind or has_rival:
         return Reading(sentence, leans=tokens[at].dep in _SUBJECTS)
     worded = _spliced(sentence, at, referent)
     return Reading(worded, at, len(worded.tokens) - len(tokens))
@@ -99,6 +102,11 @@ def _subject(sentence: Worded) -> Worded | None:
     words = tokens[first : head + 1]
     is_plain = not roles & {"conj", "prep"} and not _POINTERS.fullmatch(words[0].word)
     return Worded(words, sentence.text) if is_plain and len(words) <= _MOST_WORDS else None
+
+
+def _object_kinds(tokens: Sequence[Token]) -> set[str]:
+    objects = (i for i, x in enumerate(tokens) if x.dep == "dobj" and x.pos.startswith("NN"))
+    return {_kind(tokens[i : i + 1]) for i in objects}
 
 
 def _kind(words: Sequence[Token]) -> str:
