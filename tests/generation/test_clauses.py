@@ -1,9 +1,12 @@
 """The clause that a model gets, of a sentence that joins several statements."""
 
+import random
+
 import pytest
 
 from qg_jax.generation.answers.clauses import own_clause
 from qg_jax.generation.answers.referents import Worded
+from qg_jax.text.example import Token
 from tests.generation.test_faults import parsed
 
 BUT = "Nora Quill built the old mill, but the farmers built the new dam."
@@ -43,3 +46,22 @@ def test_a_question_keeps_to_its_clause_and_its_row_has_the_whole_sentence(gener
         other = "sailing" if one.answer_start < text.index("but") else "rowing"
         assert other not in one.question and one.sentence == text
         assert text[one.answer_start :].startswith(one.answer)
+
+
+def test_whatever_the_parse_a_clause_holds_its_answer_and_has_a_root():
+    draw, taken = random.Random(0), 0
+    for _ in range(3000):
+        words = draw.choices(["ox", "ox", "ox", "ox", "ox", "ox", "ox", ";"], k=18)
+        heads = draw.sample(range(18), 3)
+        tokens = []
+        for i, word in enumerate(words):
+            head = heads[0] if i in heads else min(heads, key=lambda n: abs(n - i))
+            role = (
+                "ROOT" if i == head else "conj" if i in heads else draw.choice(["nsubj", "punct"])
+            )
+            tokens.append(Token(word, 3 * i, 3 * i + 2, False, "NN", "O", head - i, not i, role))
+        at = draw.randrange(18)
+        clause = own_clause(Worded(tokens, "".join(f"{x:3}" for x in words)), (at, at + 1)).tokens
+        assert 3 * at in [x.start for x in clause] and "ROOT" in [x.dep for x in clause]
+        taken += len(clause) < 18
+    assert taken > 300

@@ -1,5 +1,7 @@
 """The words of users' prose."""
 
+import random
+
 import pytest
 
 from qg_jax.text import units
@@ -51,3 +53,11 @@ def test_a_letter_ends_its_sentence_where_it_is_no_initial(text, opener):
     starts = units.sentence_starts(text, units.token_spans(text))
     later = [word for word, opens in zip(words(text), starts, strict=True) if opens][1:]
     assert later == ([opener] if opener else [])
+
+
+def test_the_words_are_the_text_without_its_spaces():
+    draw = random.Random(0)
+    pieces = ["a", "Vec", "<", ">", "::", ", ", " ", "!", "min.", " 3", "I.", " The ", "$x$"]
+    for _ in range(500):
+        text = "".join(draw.choices(pieces, k=12))
+        assert "".join(words(text)).replace(" ", "") == text.replace(" ", "")

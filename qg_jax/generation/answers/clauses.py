@@ -4,6 +4,7 @@ From "Ida built the mill, but Olav built the dam", a model may ask "Who built th
 """
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 from qg_jax.generation.answers.candidates import ancestors, children_of
@@ -32,15 +33,14 @@ def own_clause(sentence: Worded, answer: Span) -> Worded:
     ]
     leans = first and any(x.pos.startswith("PRP") or x.word in _LEANING for x in words)
     is_inside = first <= answer[0] and answer[1] <= end
-    if len(edges) == 2 or leans or not is_inside or len(words) < _FEWEST_WORDS:
+    roots = (i for i, x in enumerate(words) if not x.head and x.dep in ("ROOT", *_JOINED))
+    root = next(roots, None)
+    if len(edges) == 2 or root is None or leans or not is_inside or len(words) < _FEWEST_WORDS:
         return sentence
-    root = next(i for i, x in enumerate(words) if not x.head and x.dep in ("ROOT", *_JOINED))
     words[root] = words[root]._replace(dep="ROOT")
     start, stop = words[0].start, words[-1].end
-    is_plain = text[start : words[0].end].isalpha() and text[start].isascii()
-    opening = (
-        text[start].upper() if is_plain and text[start : words[0].end].islower() else text[start]
-    )
+    is_plain = re.fullmatch("[a-z]+", text[start : words[0].end])
+    opening = text[start].upper() if is_plain else text[start]
     words[0] = words[0]._replace(capital=opening.isupper(), opens_sentence=True)
     words.append(Token(".", stop, stop + 1, False, ".", "O", root - len(words), False, "punct"))
     return Worded(words, f"{text[:start]}{opening}{text[start + 1 : stop]}.")
