@@ -37,6 +37,7 @@ def get_config() -> ConfigDict:
     config.scst.eval_every = 150
     config.scst.samples = 4
     config.scst.baseline = "samples"
+    config.scst.beam_samples = True
     config.scst.bleu = "linear"
     config.scst.wmd_weight = 0.0
 

@@ -1,14 +1,17 @@
 """Joins a model to search, which sees only a step function."""
 
+import functools
 from typing import Any
 
+import jax
 from jaxtyping import Array, Int
 
-from qg_jax.decoding.search import Step
+from qg_jax.decoding import repeats, search
+from qg_jax.decoding.settings import DecodeSettings
 from qg_jax.interfaces import Choices, Seq2Seq
 
 
-def step_function(model: Seq2Seq, memory: Any, source: Int[Array, "batch source"]) -> Step:
+def step_function(model: Seq2Seq, memory: Any, source: Int[Array, "batch source"]) -> search.Step:
     """A model and its memory as the step function that search takes."""
 
     def step(
@@ -18,3 +21,28 @@ def step_function(model: Seq2Seq, memory: Any, source: Int[Array, "batch source"
         return model.head.choices(readout, source, active, count, uniform), state
 
     return step
+
+
+def beam_search(
+    model: Seq2Seq,
+    memory: Any,
+    source: Int[Array, "batch source"],
+    limits: search.Limits,
+    settings: DecodeSettings,
+    power: float | Array,
+    narrows: bool,
+) -> search.Hypotheses:
+    """`power` is the length power. With `narrows`, the last few rows go on alone."""
+    width, length = settings.beam_size, settings.max_words + 1
+
+    def steps_for(memory: Any, source: Array) -> tuple[search.Step, search.Constraint | None]:
+        loops = functools.partial(repeats.would_loop, source)
+        return step_function(model, memory, source), loops if settings.avoid_loops else None
+
+    def narrow(some: Array) -> tuple[search.Step, search.Constraint | None]:
+        return steps_for(*jax.tree.map(lambda x: x[some], (memory, source)))
+
+    state, (step, constraint) = model.start(memory, width, length), steps_for(memory, source)
+    return search.beam(
+        step, state, limits, length, width, constraint, power, narrow if narrows else None
+    )

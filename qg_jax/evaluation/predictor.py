@@ -1,15 +1,15 @@
 """The compiled search that evaluation, generation and the benchmark all run."""
 
+import dataclasses
 import functools
 from typing import Any
 
-import jax
 import numpy as np
 
-from qg_jax.decoding import repeats, search
+from qg_jax.decoding import search
 from qg_jax.decoding.search import limits_for
 from qg_jax.decoding.settings import DecodeSettings
-from qg_jax.decoding.step import step_function
+from qg_jax.decoding.step import beam_search, step_function
 from qg_jax.interfaces import Batch, Weights
 from qg_jax.models.architecture import Architecture
 from qg_jax.runtime import compiler, devices, tuning
@@ -27,28 +27,20 @@ class Predictor:
         options: devices.Options | None = None,
     ) -> None:
         """Without `options`, the compiler gets those that `bench --tune` chose."""
-        length = settings.max_words + 1
+        length, wanted = settings.max_words + 1, dataclasses.replace(settings, beam_size=width)
 
         def decode(constants: Any, rows: tuple[Batch, search.Limits]) -> Any:
             (params, frozen, power), (batch, limits) = constants, rows
             model = architecture.bind(params, frozen)
             memory = model.encode(batch, None)
-            state = model.start(memory, width, length)
-
-            def steps_for(memory: Any, source: Any) -> tuple[search.Step, search.Constraint | None]:
-                loops = functools.partial(repeats.would_loop, source)
-                return step_function(model, memory, source), loops if settings.avoid_loops else None
-
-            def narrow(some: Any) -> tuple[search.Step, search.Constraint | None]:
-                return steps_for(*jax.tree.map(lambda x: x[some], (memory, batch.source)))
-
-            step, constraint = steps_for(memory, batch.source)
             if width == 1:
+                state, step = (
+                    model.start(memory, 1, length),
+                    step_function(model, memory, batch.source),
+                )
                 return devices.gathered(search.greedy(step, state, limits, length))
             narrows = tuning.current().skips_padding and architecture.settings.keeps_rows_apart
-            found = search.beam(
-                step, state, limits, length, width, constraint, power, narrow if narrows else None
-            )
+            found = beam_search(model, memory, batch.source, limits, wanted, power, narrows)
             return devices.gathered(found)
 
         if options is None:

@@ -13,7 +13,8 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from qg_jax.decoding import search
-from qg_jax.decoding.step import step_function
+from qg_jax.decoding.settings import DecodeSettings
+from qg_jax.decoding.step import beam_search, step_function
 from qg_jax.interfaces import Batch, Loss, Seq2Seq
 from qg_jax.numerics import row_keys
 from qg_jax.objectives.likelihood import CrossEntropy, DecoderInputs, rescore, shift_right, weighted
@@ -41,6 +42,24 @@ class Rollouts(NamedTuple):
         step, keys = step_function(model, memory, batch.source), row_keys(self.key, batch.place)
         state = model.start(memory, 1 + self.samples, self.length)
         return search.rollout(step, state, limits, self.length, keys, self.samples)
+
+
+class BeamRollouts(NamedTuple):
+    """The beams as samples, so that a model learns to rank the questions that it will write."""
+
+    settings: DecodeSettings
+    narrows: bool = False
+
+    def __call__(
+        self, model: Seq2Seq, memory: Any, batch: Batch, limits: search.Limits
+    ) -> search.Hypotheses:
+        """The best beam in slot 0, and then all the beams. It stands in for an unfilled one too."""
+        model, memory = lax.stop_gradient((model, memory))
+        power = self.settings.length_power
+        found = beam_search(model, memory, batch.source, limits, self.settings, power, self.narrows)
+        slots = jnp.where(found.log_prob > -jnp.inf, jnp.arange(self.settings.beam_size), 0)
+        taken = jnp.arange(len(slots))[:, None], jnp.pad(slots, ((0, 0), (1, 0)))
+        return found._replace(tokens=found.tokens[taken], log_prob=found.log_prob[taken])
 
 
 @dataclass(frozen=True)
@@ -91,7 +110,7 @@ class OnDeviceSelfCritical(NamedTuple):
     """The three parts in one program, from one encoding. Its experience is the search's limits."""
 
     critical: SelfCritical
-    roll_out: Rollouts
+    roll_out: Rollouts | BeamRollouts
     reward: DeviceReward
 
     def __call__(

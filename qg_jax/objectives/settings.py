@@ -53,6 +53,7 @@ class ScstSettings(StageSettings):
     rl_weight: float = share(0.99)
     reward: str = one_of("host", "device")
     baseline: str = one_of("greedy", "samples")
+    beam_samples: bool = False
     part_keys: Values = no_key(())  # Those of the registered reward terms that have a weight.
 
     def __post_init__(self) -> None:
@@ -67,6 +68,11 @@ class ScstSettings(StageSettings):
     def linear_cost(self) -> float | None:
         """What a word costs in the reward, if its BLEU is the linear form."""
         return self.word_cost if self.bleu == "linear" else None
+
+    @property
+    def searches_by_beam(self) -> bool:
+        """Beams are compared only with each other."""
+        return self.beam_samples and self.baseline == "samples"
 
     @property
     def terms(self) -> list[str]:

@@ -1,5 +1,6 @@
 """The compiled training step: the gradient of an objective, and the update."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -180,8 +181,12 @@ class TrainStep:
         model = self.architecture.bind(shared.params, shared.frozen)
         return self._rollouts(shared)(model, model.encode(rows[0], None), *rows).tokens
 
-    def _rollouts(self, shared: Replicated) -> scst.Rollouts:
+    def _rollouts(self, shared: Replicated) -> scst.Rollouts | scst.BeamRollouts:
         length, samples = self._settings.decode.max_words + 1, self._settings.scst.samples
+        if self._settings.scst.searches_by_beam:
+            narrows = self.forms.skips_padding and self.architecture.settings.keeps_rows_apart
+            decode = dataclasses.replace(self._settings.decode, beam_size=samples)
+            return scst.BeamRollouts(decode, narrows)
         return scst.Rollouts(_key(shared.keys[0]), length, samples)
 
     def _objective(self, shared: Replicated) -> Objective:

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
 # Keys that shipped configs set, and that an earlier release lacked.
-_LATER_KEYS = ("scst.bleu", "decode.fit_length", "model.unknown_words")
+_LATER_KEYS = ("scst.bleu", "decode.fit_length", "model.unknown_words", "scst.beam_samples")
 _REMEDY = "Give another --workdir to start a new run."
 
 

@@ -8,12 +8,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from qg_jax.decoding.search import limits_for
 from qg_jax.evaluation.predictor import Predictor
+from qg_jax.metrics.bleu import sentence_bleu
 from qg_jax.models.architecture import Architecture
 from qg_jax.objectives import scst
 from qg_jax.objectives.rewards.host import Reward
 from qg_jax.objectives.rewards.pool import RewardPool
 from qg_jax.runtime import devices
-from qg_jax.text.vocab import without_end
+from qg_jax.text.vocab import END, without_end
 from qg_jax.training.step import Schedule, TrainStep
 from tests import toy
 
@@ -62,6 +63,39 @@ def test_scst_raises_the_reward_by_itself():
     for name in ("sample_reward", "greedy_reward"):
         rewards = [metrics[name] for metrics in history]
         assert np.mean(rewards[-10:]) > np.mean(rewards[:10]) + 0.05, name
+
+
+def test_scst_on_beams_raises_the_best_beams_reward_with_either_judge():
+    state, _ = train("xent", ARCHITECTURE.initial_params(0), 25, 0.01)
+    keys = {"rl_weight": 1.0, "baseline": "samples", "beam_samples": True, "wmd_weight": 0.0}
+    on_host, on_device = (
+        train("scst", state.params, steps, 0.002, toy.changed(SETTINGS, scst=keys | judge))[1]
+        for steps, judge in ((40, {}), (1, {"reward": "device"}))
+    )
+    assert on_host[-1]["greedy_reward"] > on_host[0]["greedy_reward"] + 0.05
+    for name in ("loss", "gradient_norm", "sample_reward"):
+        assert_allclose(on_device[0][name], on_host[0][name], rtol=1e-3)
+
+    frozen = devices.replicate(ARCHITECTURE.frozen(VECTORS.table))
+    beams = np.asarray(Predictor(ARCHITECTURE, SETTINGS.decode, 4)(state.params, frozen, BATCH)[0])
+    rewards = [
+        [sentence_bleu(without_end(x), without_end(wanted)) for x in own]
+        for own, wanted in zip(beams.tolist(), BATCH.target.tolist(), strict=True)
+    ]
+    assert_allclose(on_host[0]["sample_reward"], np.mean(rewards), rtol=1e-4)
+    assert_allclose(on_host[0]["greedy_reward"], np.mean(rewards, axis=0)[0], rtol=1e-4)
+
+
+def test_the_best_beam_stands_in_for_an_unfilled_one():
+    batch, decode = toy.batch_of(toy.examples()), toy.SETTINGS.decode
+    roll_out, limits = scst.BeamRollouts(decode), limits_for(batch, 0, 0)  # Only END is left.
+    found = jax.jit(lambda m: roll_out(m, m.encode(batch, None), batch, limits))(toy.model())
+    assert found.tokens.shape[1] == 1 + decode.beam_size > 2
+    assert (found.tokens[batch.weight > 0, :, 0] == END).all()
+
+
+def test_a_greedy_baseline_keeps_its_random_samples():
+    assert not toy.changed(scst={"beam_samples": True, "baseline": "greedy"}).scst.searches_by_beam
 
 
 def test_an_update_is_adam_on_the_clipped_gradient():

@@ -59,4 +59,4 @@ def test_a_run_keeps_its_recipe_through_several_releases(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(stored))
     kept = as_begun(resolve("fast", {}), Workdir(tmp_path).later_keys())
     assert (kept.scst.bleu, kept.decode.fit_length) == ("sentence", False)
-    assert kept.model.unknown_words == "token"
+    assert kept.model.unknown_words == "token" and not kept.scst.beam_samples
