@@ -1,6 +1,9 @@
 """Counting kernels for a GPU that is not here, on programs whose count is known."""
 
 import importlib.metadata
+import os
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -67,6 +70,13 @@ def test_xlas_own_text_is_counted_and_it_takes_the_options_to_tune(h100):
     options = compiler._CANDIDATES["gpu"]["loops_unrolled_in_graphs"]
     assert counted(lambda x: jnp.tanh(x) + 1, **options) == (1, [])
     assert counted(loops).loops == [Loop(30, 2), Loop(None, 2)]  # With a counter, or a condition.
+
+
+def test_no_cuda_is_needed_where_no_platform_is_named(h100):
+    code = "from qg_jax.bench import census; print(census.device('h100').device_kind)"
+    unset = {name: value for name, value in os.environ.items() if name != "JAX_PLATFORMS"}
+    done = subprocess.run([sys.executable, "-c", code], env=unset, capture_output=True, text=True)
+    assert done.stdout.strip() == h100.device_kind, done.stderr
 
 
 @pytest.mark.parametrize("plugin", [None, "0.1"])
