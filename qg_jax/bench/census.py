@@ -52,8 +52,7 @@ def device(target: str) -> Any:
             raise UserError(f"{name} is not installed. {advice}") from None
         if name in _PLUGINS and found != wanted:
             raise UserError(f"{name} is at {found}, but jaxlib at {wanted}. {advice}")
-    if not jax.config.jax_platforms:  # Or the plugin looks for CUDA itself, and gives up without.
-        jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_platforms", "cpu")  # Or the plugin looks for CUDA, and gives up without.
     text = descriptions[target].read_text(encoding="utf-8")
     return topologies.get_topology_desc("", "cuda", target_config=text, topology="1x1x1").devices[0]
 
