@@ -111,18 +111,22 @@ def count_products(jaxpr: Any) -> int:
     return flops
 
 
-def needed_flops(kind: str, forward: Flops, tokens: int, samples: int) -> float:
+def needed_flops(
+    kind: str, forward: Flops, tokens: int, samples: int, beam_samples: bool = False
+) -> float:
     """The matrix FLOPs that one example needs: no padding, no recomputation, no unforced steps.
 
     `tokens` is the length of the target in training, and the steps of all slots in search.
-    A trained weight costs three products, and a frozen output layer two.
+    A trained weight costs three products, and a frozen output layer two. SCST trains on the
+    reference and the samples, and searches for a greedy question too unless they are beams.
     """
     searched = forward.decoder_step + forward.output_layer
     trained = (
         forward.products * forward.decoder_step + (2 + forward.trains_output) * forward.output_layer
     )
     encoder = (forward.products if kind in STAGES else 1) * forward.encoder + forward.frozen_encoder
-    each = {"xent": trained, "scst": (1 + samples) * trained + searched}.get(kind, searched)
+    scst = (1 + samples) * trained + (0 if beam_samples else searched)
+    each = {"xent": trained, "scst": scst}.get(kind, searched)
     return encoder + tokens * each
 
 

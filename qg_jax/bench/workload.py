@@ -170,10 +170,11 @@ class Workload:
     def account(self, groups: Sequence[Group], timed: Timed) -> Work:
         rows = np.concatenate([bucket.rows for group in groups for bucket in group.buckets])
         lengths, rooms = self._batcher.lengths[rows], self._batcher.rooms[rows]
-        steps, samples = np.concatenate(timed.steps), self._settings.scst.samples
+        steps, scst = np.concatenate(timed.steps), self._settings.scst
+        samples = scst.samples, scst.searches_by_beam
         forward = FlopCounter(self._architecture)
         flops = sum(
-            needed_flops(self._kind, forward(source, answer, room, length // 2), tokens, samples)
+            needed_flops(self._kind, forward(source, answer, room, length // 2), tokens, *samples)
             for (source, answer, _), room, (length, tokens) in zip(
                 lengths.tolist(), rooms.tolist(), steps.tolist(), strict=True
             )

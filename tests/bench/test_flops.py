@@ -1,11 +1,14 @@
 """FLOP counts from a few traces, against the formulas and against a trace at other lengths."""
 
 import dataclasses
+from contextlib import closing
 
 import jax
+import numpy as np
 import pytest
 
 from qg_jax.bench.flops import FlopCounter, Flops, count_products, needed_flops
+from qg_jax.bench.workload import Timed, Workload, load_corpus
 from qg_jax.data.buckets import Shape
 from qg_jax.models.architecture import Architecture
 from tests import toy
@@ -16,6 +19,23 @@ def test_needed_flops_count_the_products_of_each_pass():
     assert needed_flops("greedy", forward, 3, 1) == 10_303
     assert needed_flops("xent", forward, 3, 1) == 30_906
     assert needed_flops("scst", forward, 3, 1) == 30_000 + 2 * 906 + 303
+
+
+def test_scst_on_beams_needs_no_greedy_search():
+    small = toy.changed(data={"vocab_size": 50, "max_train_examples": 40})
+    corpus, found = load_corpus(small, synthetic=True), {}
+    for beams in (False, True):
+        keys = {"samples": 2, "baseline": "samples", "beam_samples": beams}
+        with closing(Workload("scst", toy.changed(small, scst=keys), corpus)) as workload:
+            group = workload.sample[0]
+            ten_steps = [np.full((len(bucket.rows), 2), 10) for bucket in group.buckets]
+            found[beams] = workload.account([group], Timed(0, 0, ten_steps, None))
+    with closing(Workload("xent", small, corpus)) as workload:
+        reference = workload.account([group], Timed(0, 0, ten_steps, None)).flops
+        no_steps = [0 * steps for steps in ten_steps]
+        encoder = workload.account([group], Timed(0, 0, no_steps, None)).flops
+    assert found[True].flops == pytest.approx(encoder + 3 * (reference - encoder))
+    assert found[False].flops > found[True].flops
 
 
 def test_the_papers_model_has_the_flops_of_its_equations():
