@@ -43,6 +43,8 @@ def pytest_configure(config):
     os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
     if importlib.metadata.version("jaxlib").startswith("0.10."):  # An unknown flag is fatal.
         os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+        # Splitting a program to compile it in parallel is extra work when every core has a worker.
+        os.environ["XLA_FLAGS"] += " --xla_cpu_parallel_codegen_split_count=1"
 
 
 @pytest.fixture(autouse=True)
