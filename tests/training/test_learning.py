@@ -1,6 +1,7 @@
 """The real training steps, on sets small enough to learn."""
 
 import dataclasses
+from contextlib import closing
 
 import jax
 import numpy as np
@@ -37,11 +38,12 @@ def train(stage, params, steps, rate, settings=SETTINGS):
         (train_step.fresh_state(params), ARCHITECTURE.frozen(VECTORS.table))
     )
     history = []
-    for step in range(steps):
-        state, metrics = train_step(
-            state, frozen, train_step.feed(BATCH), Schedule(step, rate, 0.75)
-        )
-        history.append(jax.device_get(metrics))
+    with closing(train_step):
+        for step in range(steps):
+            state, metrics = train_step(
+                state, frozen, train_step.feed(BATCH), Schedule(step, rate, 0.75)
+            )
+            history.append(jax.device_get(metrics))
     return state, history
 
 
