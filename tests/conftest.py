@@ -11,7 +11,7 @@ import submitit  # noqa: F401  Its import closes the log handlers made before it
 
 from qg_jax import QuestionGenerator
 from qg_jax.bench import census
-from qg_jax.data import demo_corpus
+from qg_jax.data import templates
 from qg_jax.errors import UserError
 from qg_jax.main import main
 from qg_jax.runtime import assets, memory, tuning
@@ -118,7 +118,7 @@ def tiny(tmp_path_factory):
     # Dev and test have different rows, so that a choice made on test would show.
     for part, span in (("train", slice(30)), ("dev", slice(7)), ("test", slice(7, 14))):
         lines = []
-        for row in demo_corpus.rows("train")[span]:
+        for row in templates.rows("train")[span]:
             text, (start, end) = row.passage.text, row.answer
             fields = {"id": f"{part}-{len(lines)}", "context": text, "question": row.question}
             lines.append(json.dumps(fields | {"answer": text[start:end], "answer_start": start}))

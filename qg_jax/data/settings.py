@@ -10,7 +10,7 @@ PARTS = ("train", "dev", "test")
 
 @dataclass(frozen=True)
 class DataSettings:
-    split: str = one_of("zhou", "du", "demo")
+    split: str = one_of("zhou", "du", "demo", "templates")
     train: str = ""
     dev: str = ""
     test: str = ""

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from qg_jax.data import demo_corpus, squad
+from qg_jax.data import demo_corpus, squad, templates
 from qg_jax.data.settings import PARTS, DataSettings
 from qg_jax.errors import UserError
 from qg_jax.readers.layouts import column_mapping
@@ -24,6 +24,7 @@ from qg_jax.runtime.files import staged
 log = logging.getLogger(__name__)
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 2000  # Of the passages, for each of dev and test.
+_BUILT_IN = {"demo": demo_corpus, "templates": templates}
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,10 @@ def source_of(data: DataSettings, part: str, needs_answer: bool = True) -> Sourc
         return _split_off(_file(_given(data, "train"), needs_answer, columns), part, lacking)
     if getattr(data, part):
         return _file(_given(data, part), needs_answer, columns)
-    if data.split == "demo":
-        rows = demo_corpus.rows(part)
+    if data.split in _BUILT_IN:
+        rows = _BUILT_IN[data.split].rows(part)
         digest = assets.fingerprint([dataclasses.astuple(row) for row in rows])
-        return Source("the demo corpus", digest, lambda _: rows)
+        return Source(f"the {data.split} corpus", digest, lambda _: rows)
     if data.split == "du":
         files = squad.du_files(part)
         return Source(str(files[0]), _digest(files), lambda counts: squad.read_du(files, counts))
@@ -63,7 +64,7 @@ def locate(data: DataSettings) -> dict[str, Path | None]:
     for part in PARTS:
         if given := getattr(data, part):
             found[f"data.{part}"] = Path(given) if given == "-" else _given(data, part)
-        elif not data.train and data.split != "demo":
+        elif not data.train and data.split not in _BUILT_IN:
             found |= {name: assets.find_data(name) for name in squad.file_names(data.split, part)}
     return found
 

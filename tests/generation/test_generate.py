@@ -9,7 +9,7 @@ import re
 import pytest
 
 from qg_jax import Question, QuestionGenerator, UserError
-from qg_jax.data import demo_corpus
+from qg_jax.data import templates
 from qg_jax.generation.options import Options
 from qg_jax.generation.questions import gives_away
 from qg_jax.generation.requests import text_request
@@ -19,7 +19,7 @@ from tests.studies.test_studies import Page
 
 CASES = SQUAD.parent / "inputs" / "cases.jsonl"
 MILL = "Qzarn Žofia built the mill of Nîmes in 1972."
-SENTENCES = list(dict.fromkeys(row.passage.text for row in demo_corpus.rows("train")))[:150]
+SENTENCES = list(dict.fromkeys(row.passage.text for row in templates.rows("train")))[:150]
 CHAPTER = "# Title\n\n```\nx = 1\n```\n\n" + "\n\n".join(f"- {s[:-1]} *again*." for s in SENTENCES)
 
 
