@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 
 from qg_jax.decoding import search
 from qg_jax.interfaces import Batch, Choices, InPlace
+from qg_jax.kernels.rows import stragglers
 from qg_jax.text.vocab import END, PAD, START
 
 # (state, last tokens, active slots, count, uniform or None) -> (choices, state). The state is
@@ -22,7 +23,6 @@ Constraint = Callable[[Array, Array, Array], Array]
 _SPARE = 3  # Further words to look at, for those that are.
 # (some rows' numbers) -> the step function and the constraint for those rows alone.
 Narrow = Callable[[Array], tuple[Step, Constraint | None]]
-_STRAGGLERS, _FEWEST_STRAGGLERS = 4, 4  # One row in so many, and the fewest that get a loop.
 
 
 class Limits(NamedTuple):
@@ -110,7 +110,7 @@ def beam(
     A question ends only if that is among the step's `width` best moves. A row stops when it has
     `width` ended questions, and no open one has a better mean so far than the worst of them.
 
-    The last few rows take about twice the usual steps. With `narrow`, they go on alone.
+    The last few rows take about twice the usual steps. With `narrow`, they may go on alone.
     """
     rows = len(limits.max_words)
     blank = jnp.full((rows, width, length), PAD, jnp.int32)
@@ -126,7 +126,7 @@ def beam(
         steps=jnp.zeros(rows, jnp.int32),
         active_steps=jnp.zeros(rows, jnp.int32),
     )
-    few = rows // _STRAGGLERS if narrow and rows >= _STRAGGLERS * _FEWEST_STRAGGLERS else 0
+    few = stragglers(rows) if narrow else 0
     advance = functools.partial(_advance_beams, step, constraint, limits, power)
     done = lax.while_loop(lambda loop: _is_open(loop).sum() > few, advance, first)
     if narrow and few:

@@ -30,9 +30,9 @@ def beam_search(
     limits: search.Limits,
     settings: DecodeSettings,
     power: float | Array,
-    narrows: bool,
+    keeps_rows_apart: bool,
 ) -> search.Hypotheses:
-    """`power` is the length power. With `narrows`, the last few rows go on alone."""
+    """`power` is the length power. With `keeps_rows_apart`, the last few rows may go on alone."""
     width, length = settings.beam_size, settings.max_words + 1
 
     def steps_for(memory: Any, source: Array) -> tuple[search.Step, search.Constraint | None]:
@@ -44,5 +44,5 @@ def beam_search(
 
     state, (step, constraint) = model.start(memory, width, length), steps_for(memory, source)
     return search.beam(
-        step, state, limits, length, width, constraint, power, narrow if narrows else None
+        step, state, limits, length, width, constraint, power, narrow if keeps_rows_apart else None
     )

@@ -39,8 +39,8 @@ class Predictor:
                     step_function(model, memory, batch.source),
                 )
                 return devices.gathered(search.greedy(step, state, limits, length))
-            narrows = tuning.current().skips_padding and architecture.settings.keeps_rows_apart
-            found = beam_search(model, memory, batch.source, limits, wanted, power, narrows)
+            apart = architecture.settings.keeps_rows_apart
+            found = beam_search(model, memory, batch.source, limits, wanted, power, apart)
             return devices.gathered(found)
 
         if options is None:

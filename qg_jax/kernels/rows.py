@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Int
 from qg_jax.runtime import tuning
 
 _FEWEST_TO_HALVE = 40  # With fewer rows, the second loop's products would be too thin.
+_STRAGGLERS, _FEWEST_STRAGGLERS = 4, 4  # One row in so many, and the fewest that get a loop.
 # Each block size, largest first, with the fewest rows that are worth it. The last takes any.
 BlockSizes = Sequence[tuple[int, int]]
 
@@ -32,6 +33,12 @@ def map_by_length(
         for half in jnp.split(order, [len(order) // 2])
     ]
     return jax.tree.map(lambda *parts: jnp.concatenate(parts)[jnp.argsort(order)], *halves)
+
+
+def stragglers(rows: int) -> int:
+    """How many of a search's rows are worth a loop of their own, once the others have ended."""
+    few = rows // _STRAGGLERS
+    return few if tuning.current().skips_padding and few >= _FEWEST_STRAGGLERS else 0
 
 
 def map_in_blocks(

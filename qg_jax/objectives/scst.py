@@ -48,15 +48,15 @@ class BeamRollouts(NamedTuple):
     """The beams as samples, so that a model learns to rank the questions that it will write."""
 
     settings: DecodeSettings
-    narrows: bool = False
+    keeps_rows_apart: bool = False  # As the model's settings have it.
 
     def __call__(
         self, model: Seq2Seq, memory: Any, batch: Batch, limits: search.Limits
     ) -> search.Hypotheses:
         """The best beam in slot 0, and then all the beams. It stands in for an unfilled one too."""
         model, memory = lax.stop_gradient((model, memory))
-        power = self.settings.length_power
-        found = beam_search(model, memory, batch.source, limits, self.settings, power, self.narrows)
+        power, apart = self.settings.length_power, self.keeps_rows_apart
+        found = beam_search(model, memory, batch.source, limits, self.settings, power, apart)
         slots = jnp.where(found.log_prob > -jnp.inf, jnp.arange(self.settings.beam_size), 0)
         taken = jnp.arange(len(slots))[:, None], jnp.pad(slots, ((0, 0), (1, 0)))
         return found._replace(tokens=found.tokens[taken], log_prob=found.log_prob[taken])
