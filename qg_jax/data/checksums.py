@@ -2,6 +2,9 @@
 
 import hashlib
 from collections.abc import Sequence
+from pathlib import Path
+
+from qg_jax.readers.textfile import open_bytes
 
 # SHA-256 of the publishers' own bytes.
 FILES = {
@@ -23,6 +26,13 @@ ZHOU_LINES = {
     "dev.txt.shuffle.test.bio": "ebb6329fde9c1d28dfde8bc011cc048f",
     "dev.txt.shuffle.test.case": "d1ba20b9db60c754e98f6fefb9840282",
 }
+
+
+def is_published(name: str, path: Path) -> bool:
+    """Whether `path` is the file of that name in `FILES`, but for compression and line ends."""
+    with open_bytes(path) as raw:
+        body = raw.read().replace(b"\r\n", b"\n").rstrip(b"\n")
+    return any(hashlib.sha256(body + end).hexdigest() == FILES[name] for end in (b"", b"\n"))
 
 
 def of_lines(lines: Sequence[str]) -> str:

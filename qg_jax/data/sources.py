@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from qg_jax.data import demo_corpus, squad, templates
+from qg_jax.data import checksums, demo_corpus, squad, templates
 from qg_jax.data.settings import PARTS, DataSettings
 from qg_jax.errors import UserError
 from qg_jax.readers.layouts import column_mapping
@@ -60,13 +60,30 @@ def locate(data: DataSettings) -> dict[str, Path | None]:
 
     Nothing is read or fetched.
     """
-    found: dict[str, Path | None] = {}
-    for part in PARTS:
-        if given := getattr(data, part):
-            found[f"data.{part}"] = Path(given) if given == "-" else _given(data, part)
-        elif not data.train and data.split not in _BUILT_IN:
-            found |= {name: assets.find_data(name) for name in squad.file_names(data.split, part)}
-    return found
+    own = {
+        f"data.{part}": Path(given) if given == "-" else _given(data, part)
+        for part in PARTS
+        if (given := getattr(data, part))
+    }
+    return own | _split_files(data)
+
+
+def caveats(data: DataSettings) -> list[str]:
+    """A sentence for each file that stands in for a published one, and differs from it."""
+    found = {Path(name).name: path for name, path in _split_files(data).items()}
+    return [
+        f"{name} is not the published file of that name, so these scores may not compare with "
+        "published ones."
+        for name, path in found.items()
+        if path and name in checksums.FILES and not checksums.is_published(name, path)
+    ]
+
+
+def _split_files(data: DataSettings) -> dict[str, Path | None]:
+    if data.train or data.split in _BUILT_IN:
+        return {}
+    parts = (part for part in PARTS if not getattr(data, part))
+    return {name: assets.find_data(name) for x in parts for name in squad.file_names(data.split, x)}
 
 
 def _given(data: DataSettings, part: str) -> Path:

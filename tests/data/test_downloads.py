@@ -9,7 +9,8 @@ from collections import Counter
 import pytest
 
 from qg_jax.data import checksums, squad
-from qg_jax.data.settings import PARTS
+from qg_jax.data.settings import PARTS, DataSettings
+from qg_jax.data.sources import caveats
 from qg_jax.errors import UserError
 from qg_jax.models.contextual import elmo_loading
 from qg_jax.runtime import assets
@@ -125,6 +126,22 @@ def test_the_known_checksums_are_those_of_the_real_files(squad_dir, caplog):
     for path in (squad.squad_file("dev"), *(squad.du_files(part)[0] for part in PARTS)):
         body = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         assert hashlib.sha256(body).hexdigest() == checksums.FILES[path.name.removesuffix(".gz")]
+
+
+def test_only_a_file_with_other_content_gets_a_caveat(squad_dir, tmp_path, monkeypatch):
+    def flagged(split, **own):
+        return [note.split()[0] for note in caveats(DataSettings(split, **own))]
+
+    listed = {part: squad.du_files(part)[0].read_bytes() for part in PARTS}
+    (tmp_path / "dev-v1.1.json.gz").symlink_to(squad.squad_file("dev"))
+    (tmp_path / "train-v1.1.json").write_text(SQUAD)
+    (tmp_path / "doclist-train.txt").write_bytes(listed["train"].replace(b"\n", b"\r\n"))
+    (tmp_path / "doclist-dev.txt.gz").write_bytes(gzip.compress(listed["dev"].rstrip()))
+    (tmp_path / "doclist-test.txt").write_bytes(listed["test"].partition(b"\n")[2])
+    monkeypatch.setenv("QG_JAX_DATA", str(tmp_path))
+    assert flagged("du") == ["train-v1.1.json", "doclist-test.txt"]
+    assert flagged("zhou") == flagged("du", test="own.csv") == ["train-v1.1.json"]
+    assert flagged("demo") == flagged("zhou", train="-") == []
 
 
 @pytest.mark.parametrize(
