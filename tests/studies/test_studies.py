@@ -103,7 +103,9 @@ def variant(workdir, target, edit):
 def test_a_report_has_scores_plots_and_cases_and_keeps_text_as_text(cli, swept, tmp_path):
     _, folder, _ = swept
     variant(folder / "sta", tmp_path / "more" / HOSTILE, ('"hops": 1', '"hops": 3'))
-    variant(folder / "sta", tmp_path / "more" / "again", ('"seed": 0', '"seed": 1'))
+    again = variant(folder / "sta", tmp_path / "more" / "again", ('"seed": 0', '"seed": 1'))
+    (metrics := metrics_of(again))["run"]["data_caveats"] = ["A file is rebuilt."]
+    (again / "metrics.json").write_text(json.dumps(metrics))
     (variant(folder / "sta", tmp_path / "more" / "late", ("", "")) / "metrics.json").unlink()
     status, out, _ = cli("report", folder, tmp_path / "more", "--output", tmp_path / "r.html")
     assert status == 0 and json.loads(out)["table"] == str(tmp_path / "r.md")
@@ -124,6 +126,7 @@ def test_a_report_has_scores_plots_and_cases_and_keeps_text_as_text(cli, swept, 
         )
     assert rows["sta_rl"][-2:] == ["G2S_sta+RL", "BLEU-4 17.49 (zhou)"]
     assert rows["again"][1:4] == ["+0.00 (+0.00 to +0.00)", "1.000", "not computed"]
+    assert "| again | A file is rebuilt. |" in table and "A file is rebuilt." in page.texts
     assert "Not finished: late" in table and "<img" not in table.replace("\\<", "")
 
     assert sum(tag == "details" for tag, _ in page.tags) == 2 * 3

@@ -85,7 +85,7 @@ def copies(all_: Sequence[Entry]) -> dict[str, dict[str, int]]:
 def tables(all_: Sequence[Entry]) -> list[Table]:
     groups = _grouped(all_, lambda entry: (entry.protocol, entry.result.test_set))
     runs = trained(all_)
-    found = [*map(_scores, groups), _seeds(runs), _copying(runs), _recipes(runs)]
+    found = [*map(_scores, groups), _caveats(runs), _seeds(runs), _copying(runs), _recipes(runs)]
     return [table for table in found if table.rows]
 
 
@@ -157,6 +157,16 @@ def _published(entry: Entry) -> str:
     split = ours if ours in known else next(iter(known))
     figures = ", ".join(f"{_SCORES[name]} {value:.2f}" for name, value in known[split].items())
     return f"{figures} ({split})"
+
+
+def _caveats(all_: Sequence[Entry]) -> Table:
+    names: dict[str, list[str]] = {}
+    for result, _, _ in all_:
+        for caveat in result.metrics["run"].get("data_caveats", ()):
+            names.setdefault(caveat, []).append(result.name)
+    rows = [[", ".join(runs), caveat] for caveat, runs in names.items()]
+    note = "Say these beside any score of these runs that you report."
+    return Table("Caveats on the data", note, ["Runs", "Caveat"], rows)
 
 
 def _seeds(all_: Sequence[Entry]) -> Table:
