@@ -50,7 +50,7 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def no_publishers(monkeypatch):
     """A test that wants a download points these at its own server."""
-    for name in ("SQUAD_URL", "DU_URL", "ZHOU_URL"):
+    for name in ("SQUAD_URL", "DU_URL", "ZHOU_URL", "ZHOU_COPY_URL"):
         monkeypatch.setattr(f"qg_jax.data.squad.{name}", "file:///no-downloads-in-tests")
     monkeypatch.delenv("QG_JAX_DATA", raising=False)
 

@@ -15,7 +15,7 @@ FILES = {
     "doclist-test.txt": "2a2b79a476e04276f2fdecbbb991db2ee2a712ecc4ef2f02629d46681f8bd108",
 }
 ZHOU_ROWS = {"dev": 8965, "test": 8964}
-# `of_lines` of the copy behind our results, which has not been compared with the archive itself.
+# `of_lines` of the copy at `squad.ZHOU_COPY_URL`, which has not been compared with the archive.
 ZHOU_LINES = {
     "dev.txt.shuffle.dev.source.txt": "8765bcbfa3648eea87955fcfc9b27420",
     "dev.txt.shuffle.dev.target.txt": "99e974b6f5401c689337ea8d54dc0bbc",

@@ -6,13 +6,12 @@ import tempfile
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from qg_jax.data import checksums
 from qg_jax.errors import UserError
-from qg_jax.readers.fields import Problems
 from qg_jax.readers.row import Passage, Row
 from qg_jax.readers.rows import read_rows
 from qg_jax.readers.textfile import read_lines
@@ -24,6 +23,10 @@ log = logging.getLogger(__name__)
 SQUAD_URL = "https://rajpurkar.github.io/SQuAD-explorer/dataset"
 DU_URL = "https://raw.githubusercontent.com/xinyadu/nqg/master/data"
 ZHOU_URL = "https://res.qyzhou.me/redistribute.zip"
+# A third party's copy, for when the archive is gone. It must pass the same checks.
+ZHOU_COPY_URL = (
+    "https://raw.githubusercontent.com/Ba1Jun/MPCE/2e4c6ca454804f22825a04488bcc690fcc793bb8/squad"
+)
 
 
 def file_names(split: str, part: str) -> list[str]:
@@ -43,16 +46,16 @@ def du_files(part: str) -> list[Path]:
 
 def zhou_files(part: str) -> list[Path]:
     """Source, target, answer marks and case of the dev or test set."""
-    files, rows = _found_zhou(part), checksums.ZHOU_ROWS[part]
-    cached = (path for path in files if path.is_relative_to(assets.downloads_dir()))
-    # Release 0.2.0 could unpack the archive's sample in place of its test set.
-    if wrong := next((path for path in cached if len(read_lines(path)) != rows), None):
-        log.warning("%s does not have the Zhou %s set's %d rows", wrong, part, rows)
-    if wrong or len(files) < len(_zhou_names(part)):
+    found = {name: assets.find_data(name) for name in _zhou_names(part)}
+    for path in filter(None, found.values()):
+        if cause := _alteration(path, part):
+            raise UserError(
+                f"{path} {cause}, so scores on it would not be the Zhou split's. Restore it, or "
+                f"move it away to have it downloaded. Give rows of your own as data.{part}."
+            )
+    if None in found.values():
         _download_zhou()
-        files = _found_zhou(part)
-    _warn_if_altered(part, files)
-    return files
+    return [path or assets.downloads_dir() / name for name, path in found.items()]
 
 
 def read_du(files: Sequence[Path], counts: Counter[str]) -> list[Row]:
@@ -70,29 +73,15 @@ def read_du(files: Sequence[Path], counts: Counter[str]) -> list[Row]:
 
 
 def read_zhou(files: Sequence[Path], counts: Counter[str]) -> list[Row]:
-    columns = [read_lines(path) for path in files]
-    for path, lines in zip(files, columns, strict=True):
-        if len(lines) != len(columns[0]):
-            raise UserError(f"{path} has {len(lines)} lines, but {files[0]} has {len(columns[0])}.")
-    problems = [Problems(path) for path in files]
+    """Of `zhou_files`, whose checksums vouch for every line."""
     rows = []
-    for n, (source, target, bio, case) in enumerate(zip(*columns, strict=True), 1):
+    for n, (source, target, bio, case) in enumerate(zip(*map(read_lines, files), strict=True), 1):
         # A token can hold a no-break space, so only plain spaces separate them.
         spans = [match.span() for match in re.finditer("[^ ]+", source)]
-        marks, cases = bio.split(), case.split()
-        marked = [i for i, mark in enumerate(marks) if mark != "O"]
-        if not target.strip():
-            problems[1].add(f"line {n}", "the question is empty")
-        elif len(marks) != len(spans) or not re.fullmatch("O*BI*O*", "".join(marks)):
-            problems[2].add(f"line {n}", f"expected {len(spans)} marks with one answer among them")
-        elif len(cases) != len(spans) or not set(cases) <= {"UP", "LOW"}:
-            problems[3].add(f"line {n}", f"expected {len(spans)} marks, each UP or LOW")
-        else:
-            passage = Passage(source, tuple(mark == "UP" for mark in cases))
-            answer = (spans[marked[0]][0], spans[marked[-1]][1])
-            rows.append(Row(n, passage, answer, re.sub(" +", " ", target.strip())))
-    for found in problems:
-        found.raise_any()
+        marked = [span for span, mark in zip(spans, bio.split(), strict=True) if mark != "O"]
+        passage = Passage(source, tuple(mark == "UP" for mark in case.split()))
+        answer = marked[0][0], marked[-1][1]
+        rows.append(Row(n, passage, answer, re.sub(" +", " ", target.strip())))
     return rows
 
 
@@ -115,56 +104,57 @@ def _published(name: str, site: str) -> Path:
     return target
 
 
-def _found_zhou(part: str) -> list[Path]:
-    return [path for name in _zhou_names(part) if (path := assets.find_data(name))]
-
-
-def _warn_if_altered(part: str, files: Sequence[Path]) -> None:
-    """A user's own copy may differ on purpose, and ours may differ from the publisher's."""
-    for name, path in zip(_zhou_names(part), files, strict=True):
-        lines, rows = read_lines(path), checksums.ZHOU_ROWS[part]
-        if len(lines) != rows:
-            cause = f"has {len(lines)} rows, and the Zhou {part} set has {rows}"
-        elif checksums.of_lines(lines) != checksums.ZHOU_LINES[PurePosixPath(name).name]:
-            cause = "does not have the known checksum of its text"
-        else:
-            continue
-        log.warning("%s %s. Scores on it may not compare with published ones", path, cause)
+def _alteration(path: Path, part: str) -> str | None:
+    lines, rows = read_lines(path), checksums.ZHOU_ROWS[part]
+    if len(lines) != rows:
+        return f"has {len(lines)} rows, and the Zhou {part} set has {rows}"
+    if checksums.of_lines(lines) != checksums.ZHOU_LINES[path.name.removesuffix(".gz")]:
+        return "does not have the known checksum of its text"
+    return None
 
 
 def _download_zhou() -> None:
-    """Nothing is kept unless every file is there, with all its rows."""
-    folder = assets.downloads_dir() / "zhou"
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
+    """Nothing is kept of a source unless it has every file, unaltered."""
+    folder, failures = assets.downloads_dir() / "zhou", []
+    parts = {name: part for part in checksums.ZHOU_ROWS for name in _zhou_names(part)}
+    assets.make_room(folder / "files")
+    for url, fetch in ((ZHOU_URL, _from_archive), (ZHOU_COPY_URL, _from_copy)):
         with tempfile.TemporaryDirectory(dir=folder, prefix=".unpacking-") as scratch:
-            assets.download(ZHOU_URL, archive := Path(scratch) / "redistribute.zip")
-            with zipfile.ZipFile(archive) as members:
-                files = [
-                    _unpack(members, part, Path(scratch) / PurePosixPath(name).name)
-                    for part in checksums.ZHOU_ROWS
-                    for name in _zhou_names(part)
-                ]
-            for path in files:
-                path.replace(folder / path.name)
-    except (OSError, UserError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(
-            f"The Zhou split is not under QG_JAX_DATA, and downloading {ZHOU_URL} failed: {error}. "
-            "Put these files, from the archive's QG/dev and QG/test, plain or gzipped, under "
-            f"QG_JAX_DATA or {assets.downloads_dir()}:\n  "
-            + "\n  ".join(_zhou_names("dev") + _zhou_names("test"))
-            + "\nOr use --config.data.split=du, which does not need them."
-        ) from error
+            files = {Path(scratch) / PurePosixPath(name).name: x for name, x in parts.items()}
+            try:
+                fetch(url, files)
+                for path, part in files.items():
+                    if cause := _alteration(path, part):
+                        raise OSError(f"its {path.name} {cause}")
+            except (OSError, UserError, zipfile.BadZipFile, zlib.error) as error:
+                log.info("That failed: %s", error)
+                failures.append(f"{url}: {error}")
+            else:
+                for path in files:
+                    path.replace(folder / path.name)
+                return
+    raise UserError(
+        f"The Zhou split is not under QG_JAX_DATA, and downloading failed ({'; '.join(failures)}). "
+        "Put these files, from the archive's QG/dev and QG/test, plain or gzipped, under "
+        f"QG_JAX_DATA or {assets.downloads_dir()}:\n  "
+        + "\n  ".join(parts)
+        + "\nOr use --config.data.split=du, which does not need them."
+    )
 
 
-def _unpack(archive: zipfile.ZipFile, part: str, target: Path) -> Path:
-    """By folder, since the archive also has a QG/test_sample."""
-    wanted = f"QG/{part}/{target.name}"
-    found = [name for name in archive.namelist() if f"/{name}".endswith(f"/{wanted}")]
-    if len(found) != 1:
-        raise OSError(f"the archive holds {wanted} {len(found)} times, not once")
-    with staged(target) as scratch:
-        scratch.write_bytes(archive.read(found[0]))
-    if (rows := len(read_lines(target))) != checksums.ZHOU_ROWS[part]:
-        raise OSError(f"its {wanted} has {rows} rows, not {checksums.ZHOU_ROWS[part]}")
-    return target
+def _from_archive(url: str, files: Mapping[Path, str]) -> None:
+    """`files` gives each target's part, since the archive's QG/test_sample has the same names."""
+    assets.download(url, path := next(iter(files)).with_name("redistribute.zip"))
+    with zipfile.ZipFile(path) as archive:
+        for target, part in files.items():
+            wanted = f"QG/{part}/{target.name}"
+            found = [name for name in archive.namelist() if f"/{name}".endswith(f"/{wanted}")]
+            if len(found) != 1:
+                raise OSError(f"the archive holds {wanted} {len(found)} times, not once")
+            with staged(target) as scratch:
+                scratch.write_bytes(archive.read(found[0]))
+
+
+def _from_copy(site: str, files: Mapping[Path, str]) -> None:
+    for target in files:
+        assets.download(f"{site}/{target.name}", target)

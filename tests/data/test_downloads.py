@@ -43,6 +43,7 @@ def served(monkeypatch, empty_cache):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         for name, url in (("SQUAD_URL", site), ("DU_URL", site), ("ZHOU_URL", f"{site}/z.zip")):
             monkeypatch.setattr(squad, name, url)
+        monkeypatch.setattr(squad, "ZHOU_COPY_URL", f"{site}/copy")
         yield files
 
 
@@ -55,6 +56,14 @@ def zhou_zip(columns, end="\n"):
                 text = line if folder == f"QG/{part}" else "a sample"
                 archive.writestr(f"redistribute/{folder}/dev.txt.shuffle.{part}.{kind}", text + end)
     return buffer.getvalue()
+
+
+def zhou_copy(columns):
+    return {
+        f"/copy/dev.txt.shuffle.{part}.{kind}": line.encode()
+        for part in ("dev", "test")
+        for kind, line in columns.items()
+    }
 
 
 def write_zhou(folder, columns):
@@ -90,39 +99,56 @@ def test_a_broken_transfer_leaves_nothing(served, body, cause):
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", ""])
-def test_the_zhou_archive_is_unpacked_by_folder(served, caplog, end):
+def test_the_zhou_archive_is_unpacked_by_folder(served, end):
     served["/z.zip"] = zhou_zip(ZHOU, end)
     (row,) = squad.read_zhou(squad.zhou_files("test"), Counter())
     assert (row.passage, row.answer) == (("ida ran .", (True, False, False)), (0, 3))
-    assert "checksum" not in caplog.text
     assert len(list((assets.downloads_dir() / "zhou").iterdir())) == 8
 
 
-def test_a_zhou_archive_with_other_rows_is_refused_whole(served):
+@pytest.mark.parametrize(
+    "body",
+    [None, b"<html>Moved</html>", zhou_zip(ZHOU | {"target.txt": "who ?"})],
+    ids=lambda _: "",
+)
+def test_the_second_source_stands_in_for_a_missing_or_altered_archive(served, body):
+    served.update(zhou_copy(ZHOU) | ({"/z.zip": body} if body else {}))
+    assert squad.read_zhou(squad.zhou_files("test"), Counter())[0].question == "who ran ?"
+    assert len(list((assets.downloads_dir() / "zhou").iterdir())) == 8
+
+
+def test_altered_downloads_are_refused_whole(served):
     served["/z.zip"] = zhou_zip(ZHOU | {"case": "UP\nUP"})
-    with pytest.raises(UserError, match=r"QG/dev/dev.txt.shuffle.dev.case has 2 rows, not 1"):
+    served.update(zhou_copy(ZHOU | {"target.txt": "who ?"}))
+    with pytest.raises(
+        UserError, match=r"dev\.case has 2 rows.*target\.txt does not have the known"
+    ):
         squad.zhou_files("test")
     assert list((assets.downloads_dir() / "zhou").iterdir()) == []
 
 
-def test_a_zhou_archive_with_other_text_is_used_with_a_warning(served, caplog):
-    served["/z.zip"] = zhou_zip(ZHOU | {"target.txt": "who ?"})
-    assert squad.read_zhou(squad.zhou_files("test"), Counter())[0].question == "who ?"
-    assert "test.target.txt does not have the known checksum" in caplog.text
-
-
-def test_a_cached_sample_is_replaced_and_a_users_own_is_not(served, tmp_path, monkeypatch, caplog):
+@pytest.mark.parametrize("is_cached", [False, True])
+@pytest.mark.parametrize(
+    ("text", "cause"), [("who ?", "does not have the known checksum"), ("a\nb", "has 2 rows")]
+)
+def test_an_altered_zhou_file_is_refused(served, tmp_path, monkeypatch, is_cached, text, cause):
     served["/z.zip"] = zhou_zip(ZHOU)
-    for folder in (assets.downloads_dir(), tmp_path):
-        write_zhou(folder, {kind: f"{line}\n{line}" for kind, line in ZHOU.items()})
-    assert len(squad.read_zhou(squad.zhou_files("test"), Counter())) == 1
+    write_zhou(assets.downloads_dir() if is_cached else tmp_path, ZHOU | {"target.txt": text})
     monkeypatch.setenv("QG_JAX_DATA", str(tmp_path))
-    assert len(squad.read_zhou(squad.zhou_files("test"), Counter())) == 2
-    assert "has 2 rows, and the Zhou test set has 1" in caplog.text
+    with pytest.raises(UserError, match=rf"test\.target\.txt {cause}"):
+        squad.zhou_files("test")
 
 
-def test_the_known_checksums_are_those_of_the_real_files(squad_dir, caplog):
-    assert len(squad.zhou_files("dev") + squad.zhou_files("test")) == 8 and not caplog.text
+def test_compression_and_line_ends_alter_nothing(served, tmp_path, monkeypatch):
+    for kind, line in ZHOU.items():
+        body = gzip.compress(f"{line}\r\n".encode())
+        (tmp_path / f"dev.txt.shuffle.test.{kind}.gz").write_bytes(body)
+    monkeypatch.setenv("QG_JAX_DATA", str(tmp_path))
+    assert squad.read_zhou(squad.zhou_files("test"), Counter())[0].question == "who ran ?"
+
+
+def test_the_known_checksums_are_those_of_the_real_files(squad_dir):
+    assert len(squad.zhou_files("dev") + squad.zhou_files("test")) == 8
     for path in (squad.squad_file("dev"), *(squad.du_files(part)[0] for part in PARTS)):
         body = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         assert hashlib.sha256(body).hexdigest() == checksums.FILES[path.name.removesuffix(".gz")]
@@ -151,21 +177,6 @@ def test_without_the_zhou_archive_the_error_offers_two_ways_on(served, body):
     served.update({"/z.zip": body} if body else {})
     with pytest.raises(UserError, match=r"(?s)zhou/dev.txt.shuffle.test.bio.*data.split=du"):
         squad.zhou_files("dev")
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"bio": "O O O"}, "bio, line 1: expected 3 marks with one answer"),
-        ({"case": "UP"}, "case, line 1: expected 3 marks"),
-        ({"target.txt": "a\nb"}, "target.txt has 2 lines"),
-    ],
-)
-def test_misaligned_zhou_files_are_refused(tmp_path, monkeypatch, change, message):
-    write_zhou(tmp_path, ZHOU | change)
-    monkeypatch.setenv("QG_JAX_DATA", str(tmp_path))
-    with pytest.raises(UserError, match=message):
-        squad.read_zhou(squad.zhou_files("test"), Counter())
 
 
 def test_elmo_is_downloaded_once_from_its_address(served, tmp_path):
