@@ -42,10 +42,10 @@ def prepare(
     sources = find_sources(data, needs_answer=needs_answer)
     corpus = None if lexicon.is_pretrained else prepare_corpus(data, sources, lexicon)
     stores = corpus.stores if corpus else prepare_stores(data, sources)
-    summary: dict[str, Any] = {
-        part: describe(store) | {"folder": str(_store_folder(data, part, sources[part]))}
-        for part, store in stores.items()
-    }
+    summary: dict[str, Any] = {}
+    for part, store in stores.items():
+        folder = _store_folder(data, part, sources[part])
+        summary[part] = describe(store) | {"folder": folder and str(folder)}
     if corpus is None:
         return summary
     pretrained = int(corpus.vectors.pretrained.sum())
@@ -76,26 +76,21 @@ def prepare_corpus(
 ) -> Corpus:
     """Everything that can be refused is checked before the parser starts."""
     unprepared = _read_unprepared(data, sources)
-    vector_path = None
-    if not _lexicon_folder(data, sources["train"], lexicon).is_dir():
-        vector_path = vectors.fetch(data.vectors)
-    stores = _stores(data, sources, unprepared)
     folder = _lexicon_folder(data, sources["train"], lexicon)
-    if not folder.is_dir():
+    if folder and folder.is_dir():
+        stores = _stores(data, sources, unprepared)
+        vocabulary, found = _open_lexicon(folder)
+    else:
+        vector_path = vectors.fetch(data.vectors)
+        stores = _stores(data, sources, unprepared)
         vocabulary = choose_vocabulary(stores["train"], data.vocab_size, lexicon)
-        vector_path = vector_path or vectors.fetch(data.vectors)
         if data.general_words:
             general = vectors.commonest_words(vector_path, data.general_words)
             vocabulary = with_general_words(vocabulary, general)
         found = vectors.load(vector_path, vocabulary)
-        assets.make_room(folder)
-        with staged(folder) as scratch:
-            header = {"format_version": FORMAT_VERSION, **dataclasses.asdict(vocabulary)}
-            write_json(scratch / "vocab.json", header)
-            for name, array in found._asdict().items():
-                np.save(scratch / f"{name}.npy", array, allow_pickle=False)
-    vocabulary = Vocabulary.from_lists(read_versioned(folder / "vocab.json", FORMAT_VERSION))
-    found = vectors.WordVectors(*(open_array(folder / f"{n}.npy") for n in ("table", "pretrained")))
+        if folder:
+            _save_lexicon(folder, vocabulary, found)
+            vocabulary, found = _open_lexicon(folder)
     log.info(
         "Vocabulary: %d words, of which %d have no vector in %s and get a fixed random one",
         len(vocabulary.words),
@@ -119,9 +114,10 @@ def _read_unprepared(
     unprepared = {}
     for part, source in sources.items():
         folder = _store_folder(data, part, source)
-        if folder.is_dir() and NO_ANSWER in Store.open(folder).counts:
-            source.read(Counter())  # It refuses them, if this model needs answers.
-        if not folder.is_dir():
+        if folder and folder.is_dir():
+            if NO_ANSWER in Store.open(folder).counts:
+                source.read(Counter())  # It refuses them, if this model needs answers.
+        else:
             counts: Counter[str] = Counter()
             rows = source.read(counts)
             if not rows:
@@ -140,31 +136,66 @@ def _stores(
 ) -> dict[str, Store]:
     if unprepared:
         pipeline = assets.fetch_pipeline(data.parser)
+
+    def parsed(part: str) -> Store:
+        rows, counts = unprepared[part]
+        examples = annotate(
+            rows, pipeline, data.max_source_words, counts, f"Parsing {part}", data.context
+        )
+        return Store.build(examples, counts)
+
     stores = {}
     for part, source in sources.items():
         folder = _store_folder(data, part, source)
-        if not folder.is_dir():
-            assets.make_room(folder)
-            rows, counts = unprepared[part]
-            examples = annotate(
-                rows, pipeline, data.max_source_words, counts, f"Parsing {part}", data.context
-            )
-            Store.build(examples, counts).save(folder)
-        stores[part] = store = Store.open(folder)
+        if folder is None:
+            stores[part] = parsed(part)
+        else:
+            if not folder.is_dir():
+                assets.make_room(folder)
+                parsed(part).save(folder)
+            stores[part] = Store.open(folder)
+        store = stores[part]
         notes = "".join(f"; {what}: {count}" for what, count in store.counts.items())
         log.info("%s: %d examples from %s%s", part, len(store), source.name, notes)
     return stores
 
 
-def _store_folder(data: DataSettings, part: str, source: Source) -> Path:
+def _save_lexicon(folder: Path, vocabulary: Vocabulary, found: vectors.WordVectors) -> None:
+    assets.make_room(folder)
+    if folder.is_dir():  # Another job has made it meanwhile, and may be reading it.
+        return
+    with staged(folder) as scratch:
+        scratch.mkdir(assets.FOLDER_MODE)
+        header = {"format_version": FORMAT_VERSION, **dataclasses.asdict(vocabulary)}
+        write_json(scratch / "vocab.json", header)
+        for name, array in found._asdict().items():
+            np.save(scratch / f"{name}.npy", array, allow_pickle=False)
+
+
+def _open_lexicon(folder: Path) -> tuple[Vocabulary, vectors.WordVectors]:
+    vocabulary = Vocabulary.from_lists(read_versioned(folder / "vocab.json", FORMAT_VERSION))
+    arrays = (open_array(folder / f"{name}.npy") for name in vectors.WordVectors._fields)
+    return vocabulary, vectors.WordVectors(*arrays)
+
+
+def _store_folder(data: DataSettings, part: str, source: Source) -> Path | None:
+    return _folder(source, _store_name(data, part, source))
+
+
+def _lexicon_folder(data: DataSettings, train: Source, lexicon: LexiconSettings) -> Path | None:
+    store = _store_name(data, "train", train)
+    inputs = [store, data.vocab_size, vectors.identity(data.vectors), *recipe(lexicon)]
+    inputs += [f"general {data.general_words}"] if data.general_words else []
+    return _folder(train, f"lexicon-{assets.fingerprint(inputs)}")
+
+
+def _store_name(data: DataSettings, part: str, source: Source) -> str:
     parser = assets.pipeline_identity(data.parser)
     inputs = [FORMAT_VERSION, source.digest, data.cap(part), data.max_source_words, parser]
     inputs += [f"context {data.context}"] if data.context else []
-    return assets.cache_dir() / "prepared" / f"examples-{assets.fingerprint(inputs)}"
+    return f"examples-{assets.fingerprint(inputs)}"
 
 
-def _lexicon_folder(data: DataSettings, train: Source, lexicon: LexiconSettings) -> Path:
-    store = _store_folder(data, "train", train)
-    inputs = [store.name, data.vocab_size, vectors.identity(data.vectors), *recipe(lexicon)]
-    inputs += [f"general {data.general_words}"] if data.general_words else []
-    return store.with_name(f"lexicon-{assets.fingerprint(inputs)}")
+def _folder(source: Source, name: str) -> Path | None:
+    """None for piped text, which is prepared in memory."""
+    return None if source.is_piped else assets.private_entry("prepared", name)

@@ -1,29 +1,23 @@
 """Decides where the rows of train, dev and test come from."""
 
 import dataclasses
-import functools
-import logging
-import os
-import shutil
-import sys
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
 
-from qg_jax.data import checksums, demo_corpus, squad, templates
+from qg_jax.data import checksums, demo_corpus, piped, squad, templates
 from qg_jax.data.settings import PARTS, DataSettings
 from qg_jax.errors import UserError
 from qg_jax.readers.layouts import column_mapping
 from qg_jax.readers.row import Row
 from qg_jax.readers.rows import read_rows
+from qg_jax.readers.textfile import name_of
 from qg_jax.runtime import assets
-from qg_jax.runtime.files import staged
-
-log = logging.getLogger(__name__)
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 2000  # Of the passages, for each of dev and test.
+_STANDARD_INPUT = Path("-")
 _BUILT_IN = {"demo": demo_corpus, "templates": templates}
 
 
@@ -32,6 +26,7 @@ class Source:
     name: str
     digest: str  # Changes whenever the rows could.
     read: Callable[[Counter[str]], list[Row]]
+    is_piped: bool = False  # Then nothing that is made of it may be kept.
 
 
 def source_of(data: DataSettings, part: str, needs_answer: bool = True) -> Source:
@@ -60,11 +55,7 @@ def locate(data: DataSettings) -> dict[str, Path | None]:
 
     Nothing is read or fetched.
     """
-    own = {
-        f"data.{part}": Path(given) if given == "-" else _given(data, part)
-        for part in PARTS
-        if (given := getattr(data, part))
-    }
+    own = {f"data.{part}": _given(data, part) for part in PARTS if getattr(data, part)}
     return own | _split_files(data)
 
 
@@ -90,23 +81,12 @@ def _given(data: DataSettings, part: str) -> Path:
     if getattr(data, part) == "-":
         if [getattr(data, other) for other in PARTS].count("-") > 1:
             raise UserError("Only one of data.train, data.dev and data.test can be -.")
-        return _kept_input(sys.stdin, assets.cache_dir())
+        return _STANDARD_INPUT
     path = assets.local_path(getattr(data, part), f"data.{part}").expanduser()
     if not path.is_file():
         cause = "is not a regular file" if path.exists() else "does not exist"
         raise UserError(f"data.{part}: {path} {cause}.")
-    return path
-
-
-@functools.cache
-def _kept_input(stream: TextIO, cache: Path) -> Path:
-    """Standard input can be read only once, so it becomes a file."""
-    assets.make_room(incoming := cache / "inputs" / f"incoming-{os.getpid()}")
-    with staged(incoming) as scratch, scratch.open("wb") as file:
-        shutil.copyfileobj(stream.buffer, file)
-    path = incoming.replace(incoming.with_name(f"stdin-{assets.file_digest(incoming)[:20]}"))
-    log.info("Standard input is kept as %s", path)
-    return path
+    return path.absolute() if path == _STANDARD_INPUT else path  # As ./- is a file.
 
 
 def _split_off(whole: Source, part: str, held_out: list[str]) -> Source:
@@ -126,13 +106,19 @@ def _split_off(whole: Source, part: str, held_out: list[str]) -> Source:
         return [row for row, key in zip(rows, keys, strict=True) if parts.get(key, "train") == part]
 
     digest = assets.fingerprint([whole.digest, part, held_out])
-    return Source(f"{whole.name} (its {part} passages)", digest, read)
+    return Source(f"{whole.name} (its {part} passages)", digest, read, whole.is_piped)
 
 
 def _file(path: Path, needs_answer: bool, columns: dict[str, str]) -> Source:
-    read = functools.partial(read_rows, path, needs_answer=needs_answer, columns=columns)
-    digest = _digest([path])
-    return Source(str(path), assets.fingerprint([digest, columns]) if columns else digest, read)
+    is_piped = path == _STANDARD_INPUT
+
+    def read(counts: Counter[str]) -> list[Row]:
+        with piped.replayed() if is_piped else nullcontext():
+            return read_rows(path, counts, needs_answer=needs_answer, columns=columns)
+
+    digest = assets.fingerprint([piped.digest()]) if is_piped else _digest([path])
+    digest = assets.fingerprint([digest, columns]) if columns else digest
+    return Source(name_of(path), digest, read, is_piped)
 
 
 def _digest(files: list[Path]) -> str:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qg_jax.errors import UserError
+from qg_jax.runtime import assets
 from qg_jax.runtime.files import read_json, read_versioned, staged, write_json
 from qg_jax.text.casing import as_written
 from qg_jax.text.example import Example, Token
@@ -80,6 +81,7 @@ class Store:
 
     def save(self, folder: Path) -> None:
         with staged(folder) as scratch:
+            scratch.mkdir(assets.FOLDER_MODE)
             header = {n: getattr(self, n) for n in ("counts", "pos_tags", "ner_tags", "words")}
             write_json(scratch / "store.json", {"format_version": FORMAT_VERSION, **header})
             write_json(scratch / "labels.json", self._labels)

@@ -4,9 +4,9 @@ import functools
 import hashlib
 import json
 import sqlite3
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from pathlib import Path
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Float
 
+from qg_jax.data import piped
 from qg_jax.errors import UserError
 from qg_jax.interfaces import Wording
 from qg_jax.models.contextual.bert import Bert
@@ -34,6 +35,10 @@ class CachedReader:
     def __init__(self, network: Network, window: int, with_answer: bool, keep: bool) -> None:
         """Without `keep`, nothing is read from the disk or written to it."""
         self._network, self._window, self._keep = network, window, keep
+        # Vectors give their words away, so those of piped text go to a database without a name.
+        is_nameless = keep and piped.is_in_use()
+        self._nameless = sqlite3.connect("", check_same_thread=False) if is_nameless else None
+        self._lock = threading.Lock()
         self._pieces = PieceReader(network, window, with_answer)
         self._texts, self._width = 1 + with_answer, len(network.weights["scale"])
 
@@ -65,13 +70,19 @@ class CachedReader:
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
-        path: Path | str = ":memory:"
-        if self._keep:
+        path = ":memory:"
+        if self._nameless:
+            path = "a temporary file"
+        elif self._keep:
             name = assets.fingerprint([FORMAT_VERSION, self._network.digest, self._window])
-            path = assets.cache_dir() / "prepared" / f"bert-{name}.sqlite"
-            assets.make_room(path)
+            path = str(assets.private_file("prepared", f"bert-{name}.sqlite"))
         try:
-            with closing(sqlite3.connect(path, timeout=600)) as database, database:
+            with ExitStack() as held:
+                if database := self._nameless:
+                    held.enter_context(self._lock)
+                else:
+                    database = held.enter_context(closing(sqlite3.connect(path, timeout=600)))
+                held.enter_context(database)
                 database.execute("CREATE TABLE IF NOT EXISTS texts (key PRIMARY KEY, vectors)")
                 yield database
         except sqlite3.Error as error:

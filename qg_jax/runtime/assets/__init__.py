@@ -1,6 +1,13 @@
 """What a job needs from outside: where it lives on disk, and how it gets there."""
 
-from qg_jax.runtime.assets.cache import cache_dir, file_digest, fingerprint, make_room
+from qg_jax.runtime.assets.cache import (
+    cache_dir,
+    file_digest,
+    fingerprint,
+    make_room,
+    private_entry,
+    private_file,
+)
 from qg_jax.runtime.assets.downloads import download, downloads_dir, find_data
 from qg_jax.runtime.assets.paths import local_path
 from qg_jax.runtime.assets.pipelines import (
@@ -9,8 +16,10 @@ from qg_jax.runtime.assets.pipelines import (
     pipeline_identity,
     version_hint,
 )
+from qg_jax.runtime.assets.private import FOLDER_MODE
 
 __all__ = [
+    "FOLDER_MODE",
     "cache_dir",
     "download",
     "downloads_dir",
@@ -22,5 +31,7 @@ __all__ = [
     "locate_pipeline",
     "make_room",
     "pipeline_identity",
+    "private_entry",
+    "private_file",
     "version_hint",
 ]

@@ -11,6 +11,7 @@ import platformdirs
 
 from qg_jax.errors import UserError
 from qg_jax.runtime.assets.paths import local_path
+from qg_jax.runtime.assets.private import FILE_MODE, close_entries, own_entry
 from qg_jax.runtime.files import write_text
 
 _LARGE_FILE = 64 << 20
@@ -18,8 +19,23 @@ _LARGE_FILE = 64 << 20
 
 def cache_dir() -> Path:
     if given := os.environ.get("QG_JAX_CACHE"):
-        return local_path(given, "QG_JAX_CACHE").expanduser().absolute()
-    return platformdirs.user_cache_path("qg_jax")
+        folder = local_path(given, "QG_JAX_CACHE").expanduser().absolute()
+    else:
+        folder = platformdirs.user_cache_path("qg_jax")
+    close_entries(folder)
+    return folder
+
+
+def private_entry(folder: str, name: str) -> Path:
+    """The place for something that holds a user's text. Whoever makes it must close it."""
+    return own_entry(cache_dir() / folder / name)
+
+
+def private_file(folder: str, name: str) -> Path:
+    """The same for a file, which is made if need be."""
+    make_room(path := private_entry(folder, name))
+    path.touch(FILE_MODE)
+    return path
 
 
 def make_room(entry: Path) -> None:
