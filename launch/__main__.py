@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from launch import local, slurm, tpu
 from launch.job import Job
+from qg_jax.cli.parser import expanded
 from qg_jax.errors import UserError
 
 
@@ -23,8 +24,9 @@ def main(argv: Sequence[str]) -> int:
         module.add_options(target)
         target.add_argument("--dry_run", action="store_true", help="only print what would be done")
         target.set_defaults(launch=module.launch)
-    options, arguments = parser.parse_known_args(argv)
     try:
+        # Here and now, since a worker may lack a flag file, or start after it has changed.
+        options, arguments = parser.parse_known_args(expanded(argv))
         return options.launch(options, Job.checked(arguments))
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)

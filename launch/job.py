@@ -7,6 +7,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from absl.logging import LOG_DIR
+
 from qg_jax import config
 from qg_jax.cli import sweep
 from qg_jax.cli.parser import parse
@@ -47,6 +49,7 @@ class Job(NamedTuple):
         refuse_urls(os.environ)
         config.load_plugins()
         refuse_urls(overrides)
+        assets.local_path(LOG_DIR.value, "--log_dir")
         if flags.command == "sweep":
             name, runs = sweep.plan(flags, overrides)
             for run in runs:

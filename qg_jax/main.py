@@ -4,10 +4,16 @@ import json
 import logging
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from typing import NoReturn
 
+from absl import app
+from absl.logging import get_absl_handler
+
 from qg_jax import config
+from qg_jax.cli import logs
+from qg_jax.cli.flags import Overrides
 from qg_jax.cli.parser import parse
 from qg_jax.errors import Stopped, TrainingError, UserError
 from qg_jax.runtime import hosts, memory, stopping
@@ -15,17 +21,11 @@ from qg_jax.runtime import hosts, memory, stopping
 
 def main(argv: Sequence[str]) -> int:
     """Runs one command, and returns its exit status."""
-    handler, logger = logging.StreamHandler(), logging.getLogger("qg_jax")
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
     try:
-        flags, overrides = parse(argv)
-        config.load_plugins()
-        with hosts.joined(hosts.Cluster(flags.coordinator, flags.num_processes, flags.process_id)):
-            result = flags.run(flags, overrides)
-        if hosts.is_leader() and result is not None:
-            print(json.dumps(result, indent=2))
+        app.run(_execute, ["qg-jax", *argv], flags_parser=lambda given: parse(given[1:]))
+    except SystemExit as end:  # absl ends even a success with it.
+        if end.code:
+            raise
     except BrokenPipeError:  # As after `| head`. Python would complain again on leaving.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -39,13 +39,22 @@ def main(argv: Sequence[str]) -> int:
         print("Interrupted.", file=sys.stderr)
         return 130
     finally:
-        logger.removeHandler(handler)
-        logger.propagate = True
+        logging.root.removeHandler(get_absl_handler())
     return 0
 
 
+def _execute(parsed: tuple[Namespace, Overrides]) -> None:
+    flags, overrides = parsed
+    with logs.directed():
+        config.load_plugins()
+        with hosts.joined(hosts.Cluster(flags.coordinator, flags.num_processes, flags.process_id)):
+            result = flags.run(flags, overrides)
+    if hosts.is_leader() and result is not None:
+        print(json.dumps(result, indent=2))
+
+
 def run() -> NoReturn:
-    memory.reuse_freed()
+    memory.reuse_freed()  # Before the flags, since one of JAX's imports JAX, which starts threads.
     memory.collect_seldom()
     if not sys.stderr.isatty():  # A log file keeps every redraw of a progress bar.
         os.environ.setdefault("TQDM_MININTERVAL", "30")

@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from launch import local, slurm
 from launch.__main__ import main
 from launch.job import Job, Process
-from tests.runs import ROOT
+from tests.runs import ROOT, outcome, python
 
 AWKWARD = "--workdir=my runs/$(touch oops); 'x'"
 JOB = ["--config=sta_rl", "--config.seed=3", AWKWARD]
@@ -44,6 +44,14 @@ def test_a_local_dry_run_shares_the_gpus(launch):
     assert lines[0][-3] == lines[1][-3] and lines[0][-3].startswith("--coordinator=127.0.0.1:")
     for i, line in enumerate(lines):
         assert line[4:7] == JOB and line[-2:] == ["--num_processes=2", f"--process_id={i}"]
+
+
+def test_the_processes_get_a_flag_files_lines_and_the_flags_of_absl_and_jax(tmp_path):
+    (path := tmp_path / "flags").write_text("--processes=3\n--config=sta\n--jax_debug_nans\n")
+    arguments = "local", f"--flagfile={path}", "-v", "1", "--dry_run"
+    status, out, error = outcome(python("-m", "launch", *arguments))
+    passed_on = [shlex.split(line)[4:8] for line in out.splitlines()]
+    assert (status, passed_on) == (0, 3 * [["--config=sta", "--jax_debug_nans", "-v", "1"]]), error
 
 
 def test_a_local_failure_is_the_status_and_ends_the_rest(monkeypatch):
@@ -138,6 +146,8 @@ def test_the_pinned_versions_lie_within_the_declared_ranges():
         ("local --config=sta --gpus=3", "3 GPUs do not divide"),
         ("slurm --config=sta --config.sed=1", "Did you mean seed?"),
         ("slurm --config=sta --minutes=2", "must be shorter than --minutes"),
+        ("slurm --flagfile=gone", "Unable to open flagfile"),
+        ("slurm --config=sta --verbosity=loud", "--verbosity=loud"),
         ("slurm --config=sta", "There is no sbatch"),
         ("tpu --name=n --zone=z --config=sta --runtime_version=v", "give both"),
         ("tpu --name=n --zone=z --config=sta --env=oops", "NAME=VALUE"),

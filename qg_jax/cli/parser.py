@@ -1,8 +1,16 @@
-"""Finds the subcommand in a command line, and parses its flags and the config's overrides."""
+"""Finds the subcommand in a command line, and parses its flags and the config's overrides.
+
+absl takes its own flags and JAX's. It has no subcommands, so argparse takes what is left.
+"""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
+
+import absl.app  # noqa: F401  It defines flags, which the launchers must know too.
+from absl.flags import FLAGS
+from absl.flags import Error as FlagError
 
 import qg_jax
 from qg_jax.cli import (
@@ -27,6 +35,8 @@ _COMMANDS = (
     *(bench, sweep, report, sheet, ratings),
 )
 _OVERRIDE = "--config."
+# absl's own help knows nothing of the commands, and ends with status 1.
+_HELP = ("-h", "--help", "--helpshort", "-?")
 
 
 class _Parser(ArgumentParser):
@@ -37,7 +47,8 @@ class _Parser(ArgumentParser):
 def parse(argv: Sequence[str]) -> tuple[Namespace, Overrides]:
     """Flags may stand before the command, and among its paths. `run` is the command's function."""
     program, commands = _parsers()
-    arguments, overrides = _without_overrides(program, argv)
+    arguments, overrides = _without_overrides(program, expanded(argv))
+    arguments = _without_absl_flags(program, arguments)
     takes_value = {
         flag: action.nargs != 0
         for parser in commands.values()
@@ -50,7 +61,7 @@ def parse(argv: Sequence[str]) -> tuple[Namespace, Overrides]:
     )
     name = None if (at := next(words, None)) is None else arguments.pop(at)
     if name is None:
-        program.parse_known_args([x for x in arguments if x in ("-h", "--help", "--version")])
+        program.parse_known_args([x for x in arguments if x in ("--help", "--version")])
     elif name not in commands:
         program.parse_args([name])  # It lists the commands.
     parser = commands[name := name or "train"]
@@ -67,12 +78,46 @@ def parse(argv: Sequence[str]) -> tuple[Namespace, Overrides]:
     return flags, overrides
 
 
+def expanded(argv: Sequence[str]) -> list[str]:
+    """With the lines of each --flagfile in its place."""
+    with _as_user_error():
+        return FLAGS.read_flags_from_files(list(argv))
+
+
+def _without_absl_flags(parser: ArgumentParser, arguments: list[str]) -> list[str]:
+    """Sets them too."""
+    if any(x.startswith(("--jax", "--nojax", "--helpfull")) for x in arguments):
+        import jax  # Only now, since it takes longer than all the rest of --help.
+
+        if not jax.config.use_absl:
+            jax.config.config_with_absl()
+    if "--helpfull" in arguments:
+        print(parser.format_help(), FLAGS.get_help())
+        parser.exit()
+    FLAGS.set_gnu_getopt()  # Or absl would stop at the command's name.
+    with _as_user_error():
+        _, *rest = FLAGS(["", *(x for x in arguments if x not in _HELP)], known_only=True)
+    return ["--help", *rest] if any(x in _HELP for x in arguments) else rest
+
+
+@contextmanager
+def _as_user_error() -> Iterator[None]:
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise UserError(f"A --flagfile is not text: {error}.") from error
+    except (FlagError, ValueError) as error:
+        cause = str(error).removeprefix("ERROR:: ").removesuffix(".")
+        raise UserError(f"{cause}. See qg-jax --helpfull.") from error
+
+
 def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     program = _Parser(
         prog="qg-jax",
         description="Generate questions, and train, test and time the models that do.",
         epilog="qg-jax COMMAND --help lists a command's flags. A command that takes --config "
-        "also takes --config.KEY=VALUE, which overrides one key.",
+        "also takes --config.KEY=VALUE, which overrides one key. Every command takes "
+        "--flagfile=FILE, absl's logging flags and JAX's own, which --helpfull lists.",
         allow_abbrev=False,
     )
     subparsers = program.add_subparsers(title="commands", metavar="COMMAND")

@@ -84,6 +84,12 @@ from tests.runs import ROOT, outcome, python
         ("--config=demo --config.data.parser=gs://b/p", "data.parser must be a path"),
         ("--config=demo --config.data.vectors=gs://b/v", "data.vectors must be a path"),
         ("--config=demo --config.model.bert=tuned --config.model.bert_name=gs://b", "not the URL"),
+        ("--flagfile=gone.flags", "Unable to open flagfile"),
+        ("--flagfile", "--flagfile with no argument"),
+        ("score --verbosity=loud", "--verbosity=loud"),
+        ("score --stderrthreshold=loud", "must be one of"),
+        ("score --log_dir", "Missing value for flag --log_dir"),
+        ("score --jax_debug_nan", "unrecognized arguments: --jax_debug_nan"),
         ("score", "score needs --input"),
         ("score --input=gone.jsonl", "gone.jsonl: No such file"),
         ("bench --synthetic --baseline=gone.json", "gone.json: No such file"),
@@ -187,21 +193,21 @@ def test_only_a_du_score_of_a_zhou_model_comes_with_a_warning(trained_on, tested
     assert ("holds the Du split's test articles" in caplog.text) == warns
 
 
-def help_of(cli, capsys, *command):
-    with pytest.raises(SystemExit, match="0"):
-        cli(*command, "--help")
-    return " ".join(capsys.readouterr().out.split())
+def help_of(cli, *command):
+    status, out, _ = cli(*command, "--help")
+    assert status == 0
+    return " ".join(out.split())
 
 
-def test_each_command_has_help_with_the_flags_that_the_docs_list(cli, capsys):
+def test_each_command_has_help_with_the_flags_that_the_docs_list(cli):
     page = (ROOT / "docs" / "command-line.md").read_text()
     rows = re.findall(r"^\| `([a-z]+)[^|]*\| (`--[^|]*)\|", page, re.MULTILINE)
-    overview = help_of(cli, capsys)
+    overview = help_of(cli)
     assert len(rows) == 12 and "--config.KEY=VALUE" in overview
     shared = {"--help", "--version", "--coordinator", "--num_processes", "--process_id"}
     for command, listed in rows:
         assert f" {command} " in overview
-        flags = set(re.findall(r"--[a-z_]+", help_of(cli, capsys, command))) - shared
+        flags = set(re.findall(r"--[a-z_]+", help_of(cli, command))) - shared
         assert flags == set(re.findall(r"--[a-z_]+", listed)), command
 
 
@@ -220,7 +226,7 @@ def test_flags_may_stand_anywhere(line):
 
 def test_a_mistake_is_told_before_any_model_code_loads():
     script = "from qg_jax.main import main; import sys; main(['--config=sta', '--config.x=1'])"
-    status, out, error = outcome(python("-c", f"{script}; print('flax' in sys.modules)"))
+    status, out, error = outcome(python("-c", f"{script}; print('jax' in sys.modules)"))
     assert (status, out) == (0, "False\n") and "no config key x" in error
 
 
