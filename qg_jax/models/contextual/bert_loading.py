@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from qg_jax.models import hub
 from qg_jax.models.contextual.network import Network
 from qg_jax.runtime.files import read_json
 
+MARKS = ["[CLS]", "[SEP]", "[UNK]"]
 _REMEMBERED_WORDS = 500_000
 # Our names for the parts of a block.
 _PRODUCTS = {
@@ -39,36 +40,34 @@ class Pieces(NamedTuple):
 
 def load(name: str) -> Network:
     folder = hub.fetch(name, "model.bert_name")
-    config = read_json(folder / "config.json")
-    for key, wanted in (
-        ("model_type", "bert"),
-        ("hidden_act", "gelu"),
-        ("position_embedding_type", "absolute"),
-    ):
-        if config.get(key, wanted) != wanted:
-            raise UserError(f"model.bert_name: {name} has {key} {config[key]}, not {wanted}.")
+    config = hub.config(folder, "BertConfig")
+    for key, wanted in (("hidden_act", "gelu"), ("position_embedding_type", "absolute")):
+        if (found := getattr(config, key, wanted)) != wanted:
+            raise UserError(f"model.bert_name: {name} has {key} {found}, not {wanted}.")
+    return network_of(folder, config, hub.tensors(folder), config.layer_norm_eps)
+
+
+def network_of(
+    folder: Path, config: Any, tensors: dict[str, np.ndarray], epsilon: float
+) -> Network:
+    """`tensors` have BERT's names."""
     try:
-        weights = stacked_weights(hub.tensors(folder), config["num_hidden_layers"])
-        heads, epsilon = config["num_attention_heads"], config.get("layer_norm_eps", 1e-12)
+        weights = _stacked_weights(tensors, config.num_hidden_layers)
     except KeyError as error:
-        raise UserError(f"model.bert_name: {folder} lacks {error.args[0]}.") from error
-    return Network({"heads": heads, "epsilon": epsilon, "tokenizer": tokenizer_of(folder)}, weights)
+        raise UserError(f"{folder} lacks {error.args[0]}.") from error
+    found = hub.tokenizer(text := _tokenizer_of(folder))
+    if None in found.convert_tokens_to_ids(MARKS) or len(found) > len(weights["pieces"]):
+        raise UserError(f"{folder}: its tokenizer does not belong to its weights.")
+    description = {"heads": config.num_attention_heads, "epsilon": epsilon, "tokenizer": text}
+    return Network(description, weights)
 
 
 class PieceReader:
     """The source and the answer are read apart. Either is windowed if it is too long."""
 
     def __init__(self, network: Network, window: int, with_answer: bool) -> None:
-        from tokenizers import Tokenizer
-
-        self._tokenizer = Tokenizer.from_str(network.description["tokenizer"])
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
-        self._tokenizer.encode_special_tokens = True  # "[SEP]" in a text is only text.
-        marks: Any = [self._tokenizer.token_to_id(mark) for mark in ("[CLS]", "[SEP]", "[UNK]")]
-        if None in marks or self._tokenizer.get_vocab_size() > len(network.weights["pieces"]):
-            raise UserError("model.bert_name: its tokenizer does not belong to its weights.")
-        self._first, self._last, self._unknown = marks
+        self._tokenizer = hub.tokenizer(network.description["tokenizer"])
+        self._first, self._last, self._unknown = self._tokenizer.convert_tokens_to_ids(MARKS)
         self._span = min(window, len(network.weights["positions"])) - 2
         self._texts = 2 if with_answer else 1
         self._known: dict[str, list[int]] = {}
@@ -121,7 +120,7 @@ class PieceReader:
             if len(self._known) >= _REMEMBERED_WORDS:
                 self._known.clear()
             # The tokenizer drops a word of control or format characters altogether.
-            found = self._tokenizer.encode(word, add_special_tokens=False).ids or [self._unknown]
+            found = self._tokenizer.encode(word, add_special_tokens=False) or [self._unknown]
             self._known[word] = found
         return found
 
@@ -130,7 +129,7 @@ def locate(name: str) -> Path | None:
     return hub.locate(name, "model.bert_name")
 
 
-def stacked_weights(tensors: dict[str, np.ndarray], layers: int) -> dict[str, np.ndarray]:
+def _stacked_weights(tensors: dict[str, np.ndarray], layers: int) -> dict[str, np.ndarray]:
     """Kernels are (inputs, outputs), and the blocks' weights are stacked."""
     for old in list(tensors):
         name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", old))
@@ -159,21 +158,20 @@ def stacked_weights(tensors: dict[str, np.ndarray], layers: int) -> dict[str, np
     return {name: np.ascontiguousarray(array, np.float32) for name, array in weights.items()}
 
 
-def tokenizer_of(folder: Path) -> str:
-    """In the JSON of the tokenizers library."""
-    from tokenizers import BertWordPieceTokenizer
+def _tokenizer_of(folder: Path) -> str:
+    """As a tokenizer.json. It is part of the network's digest, so it must never change."""
+    from tokenizers.processors import BertProcessing
 
     if (folder / "tokenizer.json").is_file():
         return json.dumps(read_json(folder / "tokenizer.json"))
-    if not (folder / "vocab.txt").is_file():
-        raise UserError(f"model.bert_name: {folder} has neither tokenizer.json nor vocab.txt.")
+    if not (vocabulary := folder / "vocab.txt").is_file():
+        raise UserError(f"{folder} has neither tokenizer.json nor vocab.txt.")
     path = folder / "tokenizer_config.json"
-    options: Mapping[str, Any] = read_json(path) if path.is_file() else {}
-    try:
-        return BertWordPieceTokenizer(
-            str(folder / "vocab.txt"),
-            lowercase=options.get("do_lower_case", True),
-            strip_accents=options.get("strip_accents"),
-        ).to_str()
-    except TypeError as error:
-        raise UserError(f"{folder / 'vocab.txt'} is not BERT's vocabulary: {error}.") from error
+    options = read_json(path) if path.is_file() else {}
+    options = {key: options[key] for key in ("do_lower_case", "strip_accents") if key in options}
+    found = hub.transformers().BertTokenizer(str(vocabulary), **options)
+    ends = ("[SEP]", found.sep_token_id), ("[CLS]", found.cls_token_id)
+    if any(i >= found.vocab_size for _, i in ends):
+        raise UserError(f"{vocabulary} is not BERT's vocabulary: it lacks [CLS] or [SEP].")
+    found.backend_tokenizer.post_processor = BertProcessing(*ends)
+    return found.backend_tokenizer.to_str()

@@ -19,7 +19,6 @@ from qg_jax.models.contextual.bert import Bert
 from qg_jax.models.contextual.bert_loading import Pieces
 from qg_jax.models.contextual.network import Network
 from qg_jax.numerics import IMPOSSIBLE
-from qg_jax.runtime.files import read_json
 
 _BERT_NAMES = {
     "transformer.layer": "encoder.layer",
@@ -50,13 +49,8 @@ class _Encoded(NamedTuple):
 class Reader:
     def __init__(self, name: str, key: str) -> None:
         """`key` is the flag or config key that gave the name."""
-        from tokenizers import Tokenizer
-
         network, self._head = _load(name, key)
-        self._tokenizer = Tokenizer.from_str(network.description["tokenizer"])
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
-        self._tokenizer.encode_special_tokens = True
+        self._tokenizer = hub.tokenizer(network.description["tokenizer"])
         self._longest = min(_WIDTHS[-1], len(network.weights["positions"]))
         graph, self._state = nnx.split(nnx.eval_shape(lambda: Bert(network, nnx.Param)))
         nnx.replace_by_pure_dict(self._state, {"weights": jax.device_put(network.weights)})
@@ -90,10 +84,8 @@ class Reader:
         return found
 
     def _encode(self, case: Case) -> _Encoded:
-        question, passage = (
-            self._tokenizer.encode(text, add_special_tokens=False) for text in case[:2]
-        )
-        opener, separator = (self._tokenizer.token_to_id(x) or 0 for x in ("[CLS]", "[SEP]"))
+        question, passage = self._tokenizer([*case[:2]], add_special_tokens=False).encodings
+        opener, separator, _ = self._tokenizer.convert_tokens_to_ids(bert_loading.MARKS)
         before = [opener, *question.ids[: min(_QUESTION_PIECES, self._longest // 2)], separator]
         room, offsets = self._longest - len(before) - 1, passage.offsets
         middle = sum(end <= sum(case.answer) / 2 for _, end in offsets)
@@ -128,16 +120,12 @@ def _best_spans(graph: Any, state: Any, head: Any, pieces: Pieces, allowed: Any)
 def _load(name: str, key: str) -> tuple[Network, np.ndarray]:
     """Also the map from a state to its two logits. Their bias is the same for every span."""
     folder = hub.fetch(name, key)
-    config, tensors = read_json(folder / "config.json"), {}
+    config, tensors = hub.config(folder, "DistilBertConfig"), {}
     for old, array in hub.tensors(folder).items():
         new = functools.reduce(lambda x, pair: x.replace(*pair), _BERT_NAMES.items(), old)
         tensors[new.removeprefix("distilbert.")] = array
-    if config.get("model_type") != "distilbert" or "qa_outputs.weight" not in tensors:
+    if "qa_outputs.weight" not in tensors:
         raise UserError(f"{key}: {name} is not a DistilBERT that was trained to answer questions.")
-    tensors["embeddings.token_type_embeddings.weight"] = np.zeros(
-        (1, config["dim"])
-    )  # It has none.
-    description = {"heads": config["n_heads"], "epsilon": 1e-12}
-    description["tokenizer"] = bert_loading.tokenizer_of(folder)
-    weights = bert_loading.stacked_weights(tensors, config["n_layers"])
-    return Network(description, weights), tensors["qa_outputs.weight"].T.astype(np.float32)
+    tensors["embeddings.token_type_embeddings.weight"] = np.zeros((1, config.dim))  # It has none.
+    network = bert_loading.network_of(folder, config, tensors, epsilon=1e-12)
+    return network, tensors["qa_outputs.weight"].T.astype(np.float32)

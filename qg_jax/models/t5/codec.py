@@ -5,20 +5,18 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from qg_jax.data.batching import Batcher, runs_of
 from qg_jax.data.buckets import Bucket, Shape
 from qg_jax.data.capitals import cased_question, learn_casing
 from qg_jax.data.store import Store
 from qg_jax.interfaces import Batch
+from qg_jax.models import hub
 from qg_jax.models.contextual.network import Network
 from qg_jax.models.t5.settings import T5Settings
 from qg_jax.models.t5.spelling import Speller
 from qg_jax.text import prompts, prose, treebank
 from qg_jax.text.vocab import END, Vocabulary, without_end
-
-_tokenizers: dict[str, Tokenizer] = {}  # One takes longer to read than a batch to search.
 
 
 class T5Codec(Batcher):
@@ -33,9 +31,10 @@ class T5Codec(Batcher):
         network: Network,
     ) -> None:
         self.examples = self.store = store
-        self.vocabulary, self._tokenizer = vocabulary, _tokenizer(network)
+        self.vocabulary = vocabulary
+        self._tokenizer = hub.tokenizer(network.description["tokenizer"])
         self._speller = Speller(self._tokenizer)
-        rows, mark = range(len(store)), self._tokenizer.token_to_id(prompts.HIGHLIGHT)
+        rows, mark = range(len(store)), self._tokenizer.convert_tokens_to_ids(prompts.HIGHLIGHT)
         texts = [prompts.prompt(settings.prompt, *_passage(store, row)) for row in rows]
         parts = iter(self._encode([part for parts in texts for part in parts]))
         sources = [_between(mark, [next(parts) for _ in own]) for own in texts]
@@ -68,7 +67,8 @@ class T5Codec(Batcher):
         return treebank.tokenize(self.text(row, tokens))
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
-        return [x.ids for x in self._tokenizer.encode_batch(texts, add_special_tokens=False)]
+        options = {"add_special_tokens": False, "return_attention_mask": False}
+        return self._tokenizer(texts, **options).input_ids if texts else []
 
 
 class _Ragged:
@@ -93,12 +93,3 @@ def _passage(store: Store, row: int) -> tuple[str, str, str]:
 
 def _between(mark: int | None, parts: list[list[int]]) -> list[Any]:
     return [i for n, part in enumerate(parts) for i in [mark] * bool(n) + part]
-
-
-def _tokenizer(network: Network) -> Tokenizer:
-    if (text := network.description["tokenizer"]) not in _tokenizers:
-        _tokenizers[text] = tokenizer = Tokenizer.from_str(text)
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        tokenizer.encode_special_tokens = True  # "</s>" in a text is only text.
-    return _tokenizers[text]

@@ -28,9 +28,8 @@ _CONTROLS = ["<pad>", "</s>", "<unk>"]
 
 def load(settings: T5Settings) -> Network:
     folder = hub.fetch(settings.t5_name, f"model.{KEY}")
-    config = read_json(folder / "config.json")
-    form = config.get("feed_forward_proj", "relu")
-    if config.get("model_type") != "t5" or form not in _ACTIVATIONS:
+    config = hub.config(folder, "T5Config")
+    if config.feed_forward_proj not in _ACTIVATIONS:
         raise UserError(f"{settings.t5_name} is not a T5 with a ReLU or a gated GELU.")
     if not (folder / "tokenizer.json").is_file():
         raise UserError(
@@ -45,20 +44,16 @@ def load(settings: T5Settings) -> Network:
             f"{settings.t5_name} has no {HIGHLIGHT} token, so it was not trained to ask about a "
             "marked answer. To train it, give --config=t5 --config.model.t5_name=NAME."
         )
+    description = {
+        "heads": config.num_heads,
+        "layers": [config.num_layers, config.num_decoder_layers],
+        "activation": _ACTIVATIONS[config.feed_forward_proj],
+        "epsilon": config.layer_norm_epsilon,
+        "max_distance": config.relative_attention_max_distance,
+        "scales_output": config.scale_decoder_outputs,
+        "tokenizer": tokenizer,
+    }
     try:
-        is_scaled = config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True))
-        description = {
-            "heads": config["num_heads"],
-            "layers": [
-                config["num_layers"],
-                config.get("num_decoder_layers") or config["num_layers"],
-            ],
-            "activation": _ACTIVATIONS[form],
-            "epsilon": config.get("layer_norm_epsilon", 1e-6),
-            "max_distance": config.get("relative_attention_max_distance", 128),
-            "scales_output": is_scaled,
-            "tokenizer": tokenizer,
-        }
         return Network(description, _weights(hub.tensors(folder), description, len(pieces)))
     except KeyError as error:
         raise UserError(f"{folder} lacks {error.args[0]}.") from error
@@ -79,9 +74,7 @@ def lexicon(network: Network) -> tuple[Vocabulary, WordVectors]:
 
 
 def _pieces(tokenizer: str) -> list[str]:
-    from tokenizers import Tokenizer
-
-    ids = Tokenizer.from_str(tokenizer).get_vocab()
+    ids = hub.tokenizer(tokenizer).get_vocab()
     return sorted(ids, key=ids.__getitem__)
 
 

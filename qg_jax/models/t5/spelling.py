@@ -8,8 +8,7 @@ import itertools
 import operator
 import re
 from collections.abc import Sequence
-
-from tokenizers import Tokenizer
+from typing import Any
 
 from qg_jax.text.prose import UNWRITTEN
 
@@ -18,17 +17,16 @@ _WORD = re.compile(r"[^\s.…,;:?!()\[\]'‘’\"“”/–—-]+")
 
 
 class Speller:
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
-        added = tokenizer.get_added_tokens_decoder().items()
+        added = tokenizer.added_tokens_decoder.items()
         self._marks = {i for i, token in added if token.special and token.content != _UNKNOWN}
 
     def __call__(self, ids: Sequence[int], passage: str, answer_start: int) -> str:
         """An unknown piece that no word of the passage explains becomes `UNWRITTEN`."""
         question, own = self._text(ids), list(_WORD.finditer(passage))
         written = [word[0] for word in own]
-        pieces = self._tokenizer.encode_batch_fast(written, add_special_tokens=False)
-        read = [self._text(word.ids) for word in pieces]
+        read = [self._text(self._tokenizer.encode(x, add_special_tokens=False)) for x in written]
         asked = list(_WORD.finditer(question))
         source, words = [x.casefold() for x in read], [x[0].casefold() for x in asked]
         for i, word in reversed(list(enumerate(asked))):

@@ -149,6 +149,10 @@ def test_a_run_with_bert_decodes_without_the_folder_that_it_came_from(
     [
         ("config.json", '{"model_type": "roberta"}', "has model_type roberta"),
         ("config.json", '{"num_hidden_layers": 4}', "lacks encoder.layer.3"),
+        ("config.json", '{"hidden_act": "relu"}', "has hidden_act relu"),
+        ("config.json", '{"num_hidden_layers": "3"}', "not a BertConfig.*num_hidden_layers"),
+        ("config.json", "[", "config.json is not a BertConfig"),
+        ("tokenizer.json", "{}", "tokenizer.json is damaged"),
         ("model.safetensors", "cut", "is damaged"),
         ("model.safetensors", None, "has no model.safetensors"),
         ("vocab.txt", None, "neither tokenizer.json nor vocab.txt"),

@@ -1,36 +1,39 @@
 """A copied word keeps its passage's spelling, whatever T5's tokenizer makes of it."""
 
 import random
+from pathlib import Path
 
 import pytest
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError
-from tokenizers import Tokenizer
 
+from qg_jax.models import hub
 from qg_jax.models.t5.spelling import Speller
 from tests import pretrained
 from tests.models.t5.test_t5 import architecture_of, store_of
 
+FLAN = "google/flan-t5-base"
 LOSSY = "Dvořák São Łódź 4ºC 10² H₂O ½ µm x<5 5×10⁻³ {name} Ångström 北京 Erdoğan’s α-helix"
 
 
 @pytest.fixture(scope="module")
 def flan():
     try:
-        return Tokenizer.from_file(hf_hub_download("google/flan-t5-base", "tokenizer.json"))
+        path = hf_hub_download(FLAN, "tokenizer.json", revision=hub.REVISIONS[FLAN])
+        return hub.tokenizer(Path(path).read_text())
     except LocalEntryNotFoundError:
         pytest.skip("needs flan-t5-base's tokenizer, from huggingface.co")
 
 
 def copied(tokenizer, question, passage, answer=""):
     """The question as it comes from a model that wrote exactly its pieces."""
-    ids = tokenizer.encode(question, add_special_tokens=False).ids
+    ids = tokenizer.encode(question, add_special_tokens=False)
     return Speller(tokenizer)(ids, passage, passage.index(answer))
 
 
 @pytest.mark.parametrize("word", LOSSY.split())
 def test_a_word_that_the_tokenizer_spoils_is_restored(flan, word):
-    assert flan.decode(flan.encode(word).ids) != word
+    assert flan.decode(flan.encode(word), skip_special_tokens=True) != word
     question = f"Who wrote about {word}?"
     assert copied(flan, question, f"Ida wrote ({word}) in 1972.") == question
 
@@ -64,8 +67,8 @@ def test_a_character_that_the_passage_does_not_explain_is_not_dropped(flan):
 
 
 def test_marks_and_padding_are_left_out(flan):
-    marks = [flan.token_to_id(name) for name in ("<extra_id_0>", "<pad>")]
-    assert Speller(flan)([*marks, *flan.encode("Who left?").ids], "Ida left.", 0) == "Who left?"
+    marks = flan.convert_tokens_to_ids(["<extra_id_0>", "<pad>"])
+    assert Speller(flan)([*marks, *flan.encode("Who left?")], "Ida left.", 0) == "Who left?"
 
 
 def test_questions_and_scored_tokens_both_get_it():
