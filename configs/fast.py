@@ -12,7 +12,6 @@ def get_config() -> ConfigDict:
     config.data.general_words = 100_000
 
     config.model.hidden_size = 256
-    config.model.unknown_words = "zero"
     config.model.alignment = "hidden"
     config.model.answer_distance = 10
     config.model.residual = True

@@ -6,6 +6,4 @@ from qg_jax.config import defaults
 
 
 def get_config() -> ConfigDict:
-    config = defaults()
-    config.model.unknown_words = "zero"
-    return config
+    return defaults()

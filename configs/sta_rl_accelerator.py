@@ -1,4 +1,4 @@
-"""`sta_rl` for GPUs and TPUs: no step waits for the host. Its scores have not been measured."""
+"""`sta_rl` with larger batches, to fill a GPU or TPU. Its scores have not been measured."""
 
 from ml_collections import ConfigDict
 
@@ -7,8 +7,6 @@ from qg_jax.config import load
 
 def get_config() -> ConfigDict:
     config = load("sta_rl")
-    config.dtype = "bfloat16"
     config.batch_size = 256
     config.buckets = 4  # Padding costs an accelerator less than compiling does.
-    config.scst.reward = "device"
     return config

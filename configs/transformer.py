@@ -13,7 +13,6 @@ def get_config(name: str = "base") -> ConfigDict:
     config.model.family = "transformer"
     config.model.hidden_size = 256
     config.model.features = False
-    config.model.unknown_words = "zero"
     config.model.output_words = 30_000
     config.model.word_dropout = 0.1
     config.xent.warmup_steps = 200

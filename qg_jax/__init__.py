@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from qg_jax.errors import UserError
     from qg_jax.generation.questions import Question
 
-__version__ = "0.2.0"
+__version__ = "0.4.0"
 __all__ = ["Question", "QuestionGenerator", "UserError", "__version__"]
 _HOMES = {"Question": "generation.questions", "QuestionGenerator": "api", "UserError": "errors"}
 

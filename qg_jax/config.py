@@ -15,7 +15,7 @@ from qg_jax import parts
 from qg_jax.errors import UserError
 from qg_jax.keys import typed, unknown_key
 from qg_jax.objectives.settings import NO_STEP_LIMIT
-from qg_jax.settings import Settings, flatten, from_dict, known_keys, to_dict
+from qg_jax.settings import Settings, flatten, from_dict, known_keys, to_dict, updated
 
 __all__ = ["NO_STEP_LIMIT", "defaults", "load"]
 
@@ -65,14 +65,14 @@ def load_plugins() -> None:
 def resolve(spec: str, overrides: Mapping[str, str]) -> Settings:
     """The validated settings of a config, with overrides given as text under dotted keys."""
     config = load(spec)
-    settings = _overridden(config.to_dict(), _assigned(config), overrides)
+    settings = _overridden(config.to_dict(), _assigned(config), (), overrides)
     for key in sorted(flatten(settings).keys() - known_keys().keys()):
         raise unknown_key(key, known_keys())  # Only a stored config may have an unknown reward.
     return settings
 
 
 def override(settings: Settings, overrides: Mapping[str, str]) -> Settings:
-    return _overridden(to_dict(settings), settings.given, overrides)
+    return _overridden(to_dict(settings), settings.given, settings.overridden, overrides)
 
 
 def check_overrides(overrides: Mapping[str, str]) -> None:
@@ -90,16 +90,17 @@ def _assigned(config: ConfigDict) -> Iterator[str]:
 
 
 def _overridden(
-    values: dict[str, Any], given: Iterable[str], overrides: Mapping[str, str]
+    values: dict[str, Any],
+    given: Iterable[str],
+    earlier: Iterable[str],
+    overrides: Mapping[str, str],
 ) -> Settings:
-    for key, text in overrides.items():
-        value = _parsed(key, text)
-        *groups, name = key.split(".")
-        target = values
-        for group in groups:
-            target = target.setdefault(group, {})
-        target[name] = value
-    return dataclasses.replace(from_dict(values), given=frozenset({*given, *overrides}))
+    changes = {key: _parsed(key, text) for key, text in overrides.items()}
+    return dataclasses.replace(
+        from_dict(updated(values, changes)),
+        given=frozenset({*given, *overrides}),
+        overridden=frozenset({*earlier, *overrides}),
+    )
 
 
 def run_name(spec: str, overrides: Mapping[str, str]) -> str:

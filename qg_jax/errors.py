@@ -18,3 +18,10 @@ class Stopped(Exception):
         cause = signal.Signals(signal_number).name if signal_number else "the time limit"
         super().__init__(f"Stopped by {cause}. Give the same command again to resume.")
         self.exit_status = 128 + signal_number if signal_number else 0
+
+
+class Aborted(TrainingError, Stopped):
+    """The run saves and stops, since a later part of it is bound to fail."""
+
+    def __init__(self, message: str) -> None:
+        Exception.__init__(self, message)

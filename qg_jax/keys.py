@@ -9,6 +9,7 @@ from typing import Any
 
 from qg_jax.errors import UserError
 
+AUTO = "auto"  # A value that the devices decide.
 Values = tuple[tuple[str, Any], ...]  # Keys with their values, in a form that can be frozen.
 KINDS = {int: "a whole number", float: "a number", str: "text", bool: "true or false"}
 

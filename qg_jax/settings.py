@@ -13,6 +13,7 @@ from qg_jax.data.settings import DataSettings
 from qg_jax.decoding.settings import DecodeSettings
 from qg_jax.errors import UserError
 from qg_jax.keys import (
+    AUTO,
     at_least,
     checked,
     key_fields,
@@ -33,7 +34,7 @@ class Settings:
     seed: int = rule(0, lambda seed: 0 <= seed < 2**31, "from 0 to 2147483647")
     batch_size: int = at_least(0, 0)
     accumulation_steps: int = at_least(1, 1)
-    dtype: str = one_of("float32", "bfloat16")
+    dtype: str = one_of(AUTO, "float32", "bfloat16")
     buckets: int = at_least(8, 1)
     checkpoint_minutes: float = positive(5.0)
     protocol: str = one_of("per_example", "grouped")
@@ -45,6 +46,7 @@ class Settings:
     decode: DecodeSettings = field(default_factory=DecodeSettings)
     # No key itself: the dotted keys that a config or an override set, if only to their defaults.
     given: frozenset[str] = no_key(frozenset(), compare=False)
+    overridden: frozenset[str] = no_key(frozenset(), compare=False)  # Those of an override alone.
 
     def __post_init__(self) -> None:
         if self.decode.min_words > self.decode.max_words:
@@ -94,11 +96,29 @@ def from_dict(values: Mapping[str, Any]) -> Settings:
 
 def flatten(settings: Settings) -> dict[str, Any]:
     """The values by dotted key."""
+    return dotted(to_dict(settings))
+
+
+def dotted(values: Mapping[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
-    for name, value in to_dict(settings).items():
+    for name, value in values.items():
         is_group = isinstance(value, dict)
         flat |= {f"{name}.{key}": x for key, x in value.items()} if is_group else {name: value}
     return flat
+
+
+def with_values(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """`changes` are by dotted key."""
+    changed = from_dict(updated(to_dict(settings), changes))
+    return dataclasses.replace(changed, given=settings.given, overridden=settings.overridden)
+
+
+def updated(values: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested values, once `changes` have been made in them by dotted key."""
+    for key, value in changes.items():
+        group, _, name = key.rpartition(".")
+        (values.setdefault(group, {}) if group else values)[name] = value
+    return values
 
 
 def known_keys() -> dict[str, Any]:

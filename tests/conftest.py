@@ -132,6 +132,7 @@ def tiny(tmp_path_factory):
         **{f"data.{part}": folder / f"{part}.jsonl" for part in ("train", "dev", "test")},
         "data.vectors": folder / "glove.txt",
         "batch_size": 8,
+        "dtype": "float32",
         "model.hidden_size": 16,
         "model.hops": 1,
         "xent.learning_rate": 0.02,

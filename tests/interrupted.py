@@ -14,7 +14,7 @@ from qg_jax.training.step import TrainStep
 
 name, moment, stage, step = sys.argv[1:5]
 del sys.argv[1:5]
-call, reached = TrainStep.__call__, set()
+feed, call, numbers, reached = TrainStep.feed, TrainStep.__call__, {}, set()
 
 
 def strike(now, folder=None):
@@ -25,10 +25,16 @@ def strike(now, folder=None):
         os.kill(os.getpid(), signal.Signals[name])
 
 
-def stepping(self, state, frozen, parts, schedule):
-    reached.add((self._stage, schedule.step + 1))
+def feeding(self, batches, schedule):
+    fed = feed(self, batches, schedule)
+    numbers[id(fed)] = schedule[0].step + 1
+    return fed
+
+
+def stepping(self, state, frozen, fed, span):
+    reached.add((self.stage, numbers[id(fed)]))
     strike("step")
-    return call(self, state, frozen, parts, schedule)
+    return call(self, state, frozen, fed, span)
 
 
 def audit(event, arguments):
@@ -38,7 +44,7 @@ def audit(event, arguments):
         strike("prune", arguments[0])
 
 
-TrainStep.__call__ = stepping
+TrainStep.feed, TrainStep.__call__ = feeding, stepping
 sys.addaudithook(audit)
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
 main.run()

@@ -15,9 +15,9 @@ from qg_jax.objectives.rewards.host import Reward
 from qg_jax.objectives.rewards.pool import RewardPool
 from qg_jax.objectives.rewards.terms import Terms
 from qg_jax.settings import flatten
+from qg_jax.stored.workdir import Workdir
 from qg_jax.text.vocab import END, without_end
 from qg_jax.training.curves import read_curves
-from qg_jax.training.workdir import Workdir
 from tests import toy
 from tests.runs import ROOT, metrics_of
 

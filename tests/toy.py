@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import zlib
+from contextlib import closing
 
 import jax
 import numpy as np
@@ -16,16 +17,21 @@ from qg_jax.models.contextual.loading import own_lexicon
 from qg_jax.models.graph2seq.codec import Graph2SeqCodec
 from qg_jax.models.graph2seq.settings import Graph2SeqSettings
 from qg_jax.models.transformer.settings import TransformerSettings
+from qg_jax.objectives.settings import ScstSettings
+from qg_jax.runtime import devices
 from qg_jax.settings import Settings
 from qg_jax.text import placeholders
 from qg_jax.text.example import Example, Token
 from qg_jax.text.vocab import END, FIRST_WORD, Vocabulary
+from qg_jax.training.step import TrainStep
 
 VOCABULARY = Vocabulary(tuple(f"w{i}" for i in range(20)), ("A", "B", "C"), ("O", "X"))
 EMBED = 8
 SHAPE = Shape(source=10, answer=3, target=7)
 SETTINGS = Settings(
     batch_size=6,
+    dtype="float32",
+    scst=ScstSettings(reward="host"),
     model=Graph2SeqSettings(hidden_size=12, hops=2),
     decode=DecodeSettings(beam_size=3, min_words=1, max_words=6),
 )
@@ -127,6 +133,18 @@ def by_name(architecture):
 def model(settings=SETTINGS.model):
     architecture, *arrays = weights(settings)
     return architecture.bind(*jax.device_put(arrays))
+
+
+def trained(stage, settings, architecture, params, batch, schedule, words=None):
+    """The state after those steps on one batch, on the host, and each step's metrics."""
+    words = words or vectors(architecture.vocabulary.size)
+    with closing(TrainStep(stage, settings, architecture, words)) as step:
+        state, history = step.hold(step.fresh_state(params)), []
+        frozen = devices.replicate(architecture.frozen(words.table))
+        for one in schedule:
+            state, metrics = step(state, frozen, step.feed(batch, [one]))
+            history += metrics.read(range(1))
+        return step.named(state), history
 
 
 def changed(settings=SETTINGS, **groups):

@@ -12,22 +12,24 @@ from qg_jax.bench.workload import DECODER_STEPS, load_corpus, predictor_for
 from qg_jax.data.buckets import Bucket, Shape
 from qg_jax.data.synthetic import synthetic_store
 from qg_jax.interfaces import Batch
+from qg_jax.keys import AUTO
 from qg_jax.models.architecture import Architecture
 from qg_jax.numerics import round_up
 from qg_jax.objectives.settings import STAGES
 from qg_jax.runtime import tuning
-from qg_jax.settings import Settings
-from qg_jax.training.dispatch import StepLoop
-from qg_jax.training.step import Schedule, TrainStep
+from qg_jax.settings import Settings, with_values
+from qg_jax.training.feed import Schedule
+from qg_jax.training.step import TrainStep
 
 SHAPE = Shape(source=40, answer=8, target=16)
 _OPEN_TRIPS = 14  # About a question's length.
 _SHORT_SOURCE = 4  # Words that fit the shape in any model's pieces. Only the shape counts.
 
 
-def with_device_reward(settings: Settings) -> Settings:
-    """Only then is an SCST step one program."""
-    return dataclasses.replace(settings, scst=dataclasses.replace(settings.scst, reward="device"))
+def as_on_a_gpu(settings: Settings) -> Settings:
+    """With the reward on the device, since only then is an SCST step one program."""
+    dtype = "bfloat16" if settings.dtype == AUTO else settings.dtype
+    return with_values(settings, {"dtype": dtype, "scst.reward": "device"})
 
 
 def count_step(kind: str, settings: Settings, target: str = "h100") -> dict[str, Any]:
@@ -47,7 +49,7 @@ def count_step(kind: str, settings: Settings, target: str = "h100") -> dict[str,
 
 def compile_step(kind: str, settings: Settings, target: str) -> tuple[jax.stages.Compiled, float]:
     """The very program that training or search would run there, and the seconds that it took."""
-    device, settings = census.device(target), with_device_reward(settings)
+    device, settings = census.device(target), as_on_a_gpu(settings)
     corpus = load_corpus(settings, synthetic=True)
     table = corpus.vectors.table
     with tuning.forced(tuning.PLATFORMS["gpu"]):
@@ -61,10 +63,10 @@ def compile_step(kind: str, settings: Settings, target: str) -> tuple[jax.stages
         arguments: tuple[Any, ...]
         if kind in STAGES:
             train_step = TrainStep(kind, settings, architecture, corpus.vectors, {})
-            loop = StepLoop(train_step)
-            fed = loop.pack(batch, train_step.limits(batch), [Schedule(0, 0, 0)], local=1)
-            state = loop.layout.join(train_step.fresh_state(params))
-            program, arguments = loop.program, (state, loop.constants(frozen, range(1)), fed)
+            fed = train_step.pack(batch, [Schedule(0, 0, 0)], local_devices=1), None
+            state = train_step.layout.join(train_step.fresh_state(params))
+            program = train_step.program
+            arguments = state, train_step.constants(frozen, range(1)), fed
         else:
             predictor = predictor_for(kind, settings, architecture, {})
             shares = jax.tree.map(lambda x: x[None], (batch, predictor.limits(batch)))

@@ -7,14 +7,14 @@ from contextlib import closing
 from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array
 
 from qg_jax.bench.workload import Workload
 from qg_jax.data.prepare import Corpus
-from qg_jax.interfaces import Batch
 from qg_jax.runtime import tuning
 from qg_jax.settings import Settings
-from qg_jax.training.step import Replicated, TrainState, TrainStep
+from qg_jax.stored.checkpoints import TrainState
+from qg_jax.training.feed import StepInputs
+from qg_jax.training.step import Constants, TrainStep
 
 _STEPS = 1024
 _METRICS = ("nll", "coverage", "loss", "gradient_norm", "weight_norm")
@@ -23,11 +23,8 @@ _METRICS = ("nll", "coverage", "loss", "gradient_norm", "weight_norm")
 class _Idle(TrainStep):
     """Its programs take and give what the real ones do."""
 
-    def differentiate_on_device(self, shared: Replicated, rows: tuple[Batch, Any]) -> Any:
-        return jnp.sum(rows[0].weight)
-
-    def update_on_device(self, state: TrainState, learning_rate: Array, gradients: Any) -> Any:
-        return state, dict.fromkeys(_METRICS, gradients)
+    def step(self, state: TrainState, constants: Constants, given: StepInputs) -> Any:
+        return state, dict.fromkeys(_METRICS, jnp.sum(given.batch.weight))
 
     def make_room(self, pending: Any) -> None:
         """An accelerator's host does not, and these steps need none."""

@@ -5,16 +5,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from qg_jax import config
+from qg_jax import auto, config
 from qg_jax.bench import census, table
 from qg_jax.bench.baseline import read_baseline
-from qg_jax.bench.counting import SHAPE, count_step, with_device_reward
+from qg_jax.bench.counting import SHAPE, as_on_a_gpu, count_step
 from qg_jax.bench.raw_text import measure_text
 from qg_jax.bench.timing import measure, measure_machine
 from qg_jax.bench.trials import try_options
 from qg_jax.bench.workload import KINDS, load_corpus
 from qg_jax.errors import UserError
 from qg_jax.export.folder import load_settings
+from qg_jax.runtime import devices
 from qg_jax.runtime.provenance import versions
 from qg_jax.runtime.workers import worker_pool
 from qg_jax.settings import Settings, from_dict, to_dict
@@ -36,6 +37,7 @@ def bench(
     if model:
         load_settings(model)
     baselines = read_baseline(baseline) if baseline else {}
+    settings = from_dict(_alone(_resolved, settings))
     report = {"workload": _describe(settings, synthetic), "machine": _alone(measure_machine)}
     for kind in kinds:
         log.info("Timing %s", kind)
@@ -55,7 +57,8 @@ def bench(
 
 def tune(settings: Settings, synthetic: bool, kinds: Sequence[str] = ()) -> dict[str, Any]:
     """`bench --tune`."""
-    kinds, report = _chosen(kinds, KINDS), {"workload": _describe(settings, synthetic)}
+    kinds, settings = _chosen(kinds, KINDS), from_dict(_alone(_resolved, settings))
+    report = {"workload": _describe(settings, synthetic)}
     for kind in kinds:
         log.info("Tuning %s", kind)
         report[kind] = _alone(try_options, kind, settings, synthetic)
@@ -65,7 +68,7 @@ def tune(settings: Settings, synthetic: bool, kinds: Sequence[str] = ()) -> dict
 
 def count_kernels(settings: Settings, target: str, kinds: Sequence[str] = ()) -> dict[str, Any]:
     """`bench --target`."""
-    kinds, settings = _chosen(kinds, KINDS), with_device_reward(settings)
+    kinds, settings = _chosen(kinds, KINDS), as_on_a_gpu(settings)
     census.device(target)  # A missing package is told before the long work.
     report = {
         "workload": _describe(settings, synthetic=True) | {"positions": SHAPE._asdict()},
@@ -82,6 +85,10 @@ def _chosen(kinds: Sequence[str], possible: Sequence[str]) -> Sequence[str]:
     if unknown := [kind for kind in kinds if kind not in possible]:
         raise UserError(f"--kinds takes some of {', '.join(possible)}, not {unknown[0]!r}.")
     return kinds or possible
+
+
+def _resolved(settings: Settings) -> dict[str, Any]:
+    return to_dict(auto.resolved(settings))
 
 
 def _describe(settings: Settings, synthetic: bool) -> dict[str, Any]:
@@ -108,4 +115,5 @@ def _with_plugins(specs: list[str], function: Callable[..., Any], arguments: lis
     """A class that a config file defines cannot be pickled, so settings arrive as dicts."""
     for spec in specs:
         config.load(spec)
-    return function(*(from_dict(x) if isinstance(x, dict) else x for x in arguments))
+    with devices.explaining_memory("Raise accumulation_steps, or lower batch_size."):
+        return function(*(from_dict(x) if isinstance(x, dict) else x for x in arguments))

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qg_jax import auto
 from qg_jax.bench.flops import FlopCounter, needed_flops
 from qg_jax.data.buckets import Bucket
 from qg_jax.data.grouping import Group, Grouping, one_of_each_shape
@@ -35,14 +36,14 @@ from qg_jax.objectives.settings import STAGES
 from qg_jax.runtime import compiler, devices, tuning
 from qg_jax.runtime.stopping import Stopper
 from qg_jax.settings import Settings
+from qg_jax.stored.checkpoints import Progress
+from qg_jax.stored.workdir import Workdir
 from qg_jax.text.vocab import PAD
-from qg_jax.training.bar import StepBar
-from qg_jax.training.checkpoints import Progress
 from qg_jax.training.curves import Curves, read_curves
-from qg_jax.training.dispatch import dispatcher_for
-from qg_jax.training.step import Schedule, TrainStep
-from qg_jax.training.stepping import TrainLoop
-from qg_jax.training.workdir import Workdir
+from qg_jax.training.feed import Schedule
+from qg_jax.training.monitor import Monitor
+from qg_jax.training.stage import Run, Stage
+from qg_jax.training.step import TrainStep
 
 KINDS = ("xent", "scst", "greedy", "beam")
 DECODER_STEPS = {"greedy": 41, "beam": 12}
@@ -93,6 +94,25 @@ def predictor_for(
     return Predictor(architecture, decode, decode.beam_size if kind == "beam" else 1, options)
 
 
+class ImposedLengths(TrainStep):
+    """Each rollout ends at its reference's length."""
+
+    def limits(self, batch: Batch) -> Limits:
+        ends = np.minimum((batch.target != PAD).sum(axis=1) - 1, self._settings.decode.max_words)
+        return limits_for(batch, ends, ends)
+
+
+class _Steady(Stage):
+    """It stays at its full rate and in the middle of an epoch, and saves nothing."""
+
+    def schedule(self, step: int) -> Schedule:
+        forcing = forcing_rate(self._run.settings.xent, self._epoch // 2)
+        return Schedule(step, self._settings.learning_rate, forcing)
+
+    def _save_if_due(self, monitor: Monitor) -> None:
+        pass
+
+
 class Workload:
     """Built once, it runs any batches any number of times. They come in groups, one a dispatch."""
 
@@ -103,10 +123,11 @@ class Workload:
         corpus: Corpus,
         batches: int | None = None,
         options: devices.Options | None = None,
-        step_class: type[TrainStep] = TrainStep,
+        step_class: type[TrainStep] = ImposedLengths,
     ) -> None:
         """`batches` is how many dispatches to sample."""
-        self._kind, self._settings, forms = kind, settings, tuning.current()
+        settings, forms = auto.resolved(settings), tuning.current()
+        self._kind, self._settings = kind, settings
         table, store = corpus.vectors.table, corpus.stores["train"]
         self.size = settings.rows_per_batch if kind in STAGES else search_size(settings, len(store))
         architecture = Architecture(
@@ -115,22 +136,21 @@ class Workload:
         params = architecture.initial_params(settings.seed)
         if kind == "beam":
             architecture, params = architecture.merged(), architecture.merged_params(params)
-        self._frozen = devices.replicate(architecture.frozen(table))
         self._architecture = architecture
-        max_target = settings.data.max_question_words + 1 if kind in STAGES else 0
-        self._batcher = architecture.batcher(store, max_target)
         if kind in STAGES:
-            self._train_step = step_class(kind, settings, architecture, corpus.vectors, options)
-            dispatcher = dispatcher_for(self._train_step)
-            state = self._train_step.fresh_state(params)
-            self._loop = TrainLoop(
-                dispatcher, self._batcher, state, self._frozen, self._scheduled, self._limits
+            self._folder = tempfile.TemporaryDirectory()
+            run = Run(
+                settings, Workdir(Path(self._folder.name)), corpus, architecture, Stopper(None)
             )
+            self._train_step = step_class(kind, settings, architecture, corpus.vectors, options)
+            self._stage, self._batcher = _Steady(run, self._train_step), run.batcher
+            self._stage.open(kind, lambda: params)
             buckets = self._batcher.buckets(settings.buckets_of(kind), self.size)
-            self._most_steps = dispatcher.most_steps
+            self._most_steps = self._train_step.most_steps
         else:
             self._predictor = predictor_for(kind, settings, architecture, options)
-            self._params = devices.replicate(params)
+            self._params, self._frozen = devices.replicate((params, architecture.frozen(table)))
+            self._batcher = architecture.batcher(store)
             buckets, self._most_steps = decoding_buckets(self._batcher, self.size), 1
         self._shapes = [bucket.shape for bucket in buckets]
         order = TrainingOrder(buckets, self.size, [settings.seed])
@@ -142,7 +162,6 @@ class Workload:
         # Where shapes compile side by side, as many as take one round.
         count = batches or (forms.compiles_at_once if forms.compiles_at_once > 1 else BATCHES)
         self.sample = [epoch[(2 * i + 1) * len(epoch) // (2 * count)] for i in range(count)]
-        self.forcing = forcing_rate(settings.xent, order.steps_per_epoch // 2)
 
     def grouped(self, batches: Sequence[Bucket]) -> list[Group]:
         """Batches of the caller's choice, as training would dispatch them."""
@@ -152,7 +171,7 @@ class Workload:
 
     def compilations(self, groups: Iterable[Group]) -> list[Callable[[], None]]:
         if self._kind in STAGES:
-            return self._loop.compilations(groups)
+            return self._stage.compilations(groups)
         return [
             functools.partial(
                 self._predictor.compile, self._params, self._frozen, self._batch(group)
@@ -171,7 +190,7 @@ class Workload:
         rows = np.concatenate([bucket.rows for group in groups for bucket in group.buckets])
         lengths, rooms = self._batcher.lengths[rows], self._batcher.rooms[rows]
         steps, scst = np.concatenate(timed.steps), self._settings.scst
-        samples = scst.samples, scst.searches_by_beam
+        samples = scst.samples, scst.beam_samples
         forward = FlopCounter(self._architecture)
         flops = sum(
             needed_flops(self._kind, forward(source, answer, room, length // 2), tokens, *samples)
@@ -185,19 +204,20 @@ class Workload:
     def close(self) -> None:
         if self._kind in STAGES:
             self._train_step.close()
+            self._folder.cleanup()
 
     def _train(self, groups: Iterable[Group]) -> Timed:
         """Through training's own loop, with its curves, its bar and its check for a stop."""
         groups, again = itertools.tee(groups)
         with tempfile.TemporaryDirectory() as folder:
-            with (
-                closing(Curves(Workdir(Path(folder)), "bench", "bench", 1)) as curves,
-                closing(StepBar(self._kind, 0, 0, 0, io.StringIO())) as bar,
-            ):
+            workdir = Workdir(Path(folder))
+            curves = Curves(workdir, "bench", "bench", 1)
+            with closing(Monitor(Progress(0), curves, self._stage.schedule)) as monitor:
+                monitor.begin_round(self._kind, range(0), io.StringIO())
                 stop = _stopwatch()
-                self._loop.take(groups, Progress(0), curves, bar, Stopper(None))
+                self._stage.take(groups, monitor)
                 times = stop()
-            found = read_curves(Workdir(Path(folder)), "bench")
+            found = read_curves(workdir, "bench")
         results = [list(found[name].values()) for name in ("nll", "gradient_norm")]
         rows = (bucket.rows for group in again for bucket in group.buckets)
         steps = [self._batcher.lengths[batch][:, [2, 2]] for batch in rows]
@@ -218,13 +238,6 @@ class Workload:
             steps.append(np.stack([found.steps, found.active_steps], axis=1)[:rows])
             results.append(np.asarray(found.log_prob)[:rows, 0])
         return Timed(*stop(), steps, np.concatenate(results)[None])
-
-    def _scheduled(self, step: int) -> Schedule:
-        return Schedule(step, getattr(self._settings, self._kind).learning_rate, self.forcing)
-
-    def _limits(self, batch: Batch) -> Limits:
-        ends = np.minimum((batch.target != PAD).sum(axis=1) - 1, self._settings.decode.max_words)
-        return limits_for(batch, ends, ends)
 
     def _batch(self, group: Group) -> Batch:
         return self._batcher.batches(group.buckets, group.shape, self._places(group))

@@ -26,7 +26,13 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def run(flags: Namespace, overrides: Overrides) -> Any:
-    settings, limit = config.resolve(required(flags, "config"), overrides), minutes(flags)
+    if flags.workdir and not flags.config:
+        from qg_jax.stored.workdir import stored_settings
+
+        settings = config.override(stored_settings(flags.workdir), overrides)
+    else:
+        settings = config.resolve(required(flags, "config"), overrides)
+    limit = minutes(flags)
     workdir = flags.workdir or default_workdir(flags, overrides)
     from qg_jax.training.dry_run import describe_job
     from qg_jax.training.job import train

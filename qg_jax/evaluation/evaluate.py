@@ -1,5 +1,6 @@
 """The `evaluate` command: a saved model's questions on a test set, and their scores."""
 
+import dataclasses
 import logging
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,8 +13,9 @@ from qg_jax.evaluation.predict import BeamSearch
 from qg_jax.evaluation.predictions import scored, write_predictions
 from qg_jax.evaluation.score import final_scores
 from qg_jax.export.folder import SavedModel
+from qg_jax.keys import AUTO
 from qg_jax.metrics.scores import Scores
-from qg_jax.runtime import compiler, hosts
+from qg_jax.runtime import compiler, devices, hosts
 from qg_jax.runtime.journal import open_journal
 from qg_jax.runtime.provenance import weights_digest
 from qg_jax.settings import Settings, differences, flatten
@@ -28,6 +30,8 @@ def evaluate(model: SavedModel, settings: Settings, output: Path | None) -> Scor
     if other := [key for key in differences(settings, model.settings) if key.startswith("model.")]:
         log.warning("The model keeps its own architecture. Not used: %s", ", ".join(other))
     warn_of_leak(model.settings.data, settings.data)
+    if settings.dtype == AUTO:  # As its own run did, so that the scores are that run's.
+        settings = dataclasses.replace(settings, dtype=model.settings.dtype)
     needs_answer = model.settings.model.reads_answer
     store = hosts.leader_first(lambda: prepare_store(settings.data, "test", needs_answer))
     job = {
@@ -39,6 +43,8 @@ def evaluate(model: SavedModel, settings: Settings, output: Path | None) -> Scor
         hosts.require_same(what, value)
     compiler.set_up()
     with ExitStack() as held:
+        more = f"--config.accumulation_steps={2 * settings.accumulation_steps}"
+        held.enter_context(devices.explaining_memory(f"Add {more}, to search fewer rows at once."))
         journal = None
         # Hosts must search the same batches, and each has a cache of its own.
         if output is not None and jax.process_count() == 1:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 from tqdm import tqdm
 
+from qg_jax.auto import resolved
 from qg_jax.data.batching import Batcher
 from qg_jax.data.buckets import Bucket
 from qg_jax.data.order import in_batches
@@ -39,7 +40,7 @@ class BeamSearch:
     ) -> None:
         self._settings, self._before_batch = settings, before_batch
         self._architecture = model.architecture
-        architecture = model.architecture.in_precision(settings.dtype).merged()
+        architecture = model.architecture.in_precision(resolved(settings).dtype).merged()
         self._predictor = Predictor(architecture, settings.decode, settings.decode.beam_size)
         self._frozen = devices.replicate(architecture.frozen(model.vectors.table))
 

@@ -16,4 +16,4 @@ def foreign_settings(path: Path) -> Settings | None:
         is_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", path.as_posix())
         is_foreign = bool(is_name) and not path.parent.exists() and path.parts[0] != "runs"
     model = {"family": "t5", "t5_name": path.as_posix(), "lora_rank": 0, "prompt": "highlighted"}
-    return from_dict({"batch_size": 16, "model": model}) if is_foreign else None
+    return from_dict({"batch_size": 16, "dtype": "float32", "model": model}) if is_foreign else None

@@ -23,7 +23,7 @@ class ModelSettings:
 
     hidden_size: int = rule(300, lambda size: size > 0 and size % 2 == 0, "even and positive")
     word_dropout: float = dropout(0.4)
-    unknown_words: str = one_of("token", "zero")
+    unknown_words: str = one_of("zero", "token")
     features: bool = True
     case_size: int = at_least(3, 1)
     pos_size: int = at_least(12, 1)

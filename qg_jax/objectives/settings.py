@@ -6,10 +6,9 @@ from typing import Any
 
 from qg_jax import parts
 from qg_jax.errors import UserError
-from qg_jax.keys import Values, at_least, no_key, one_of, positive, rule, share
+from qg_jax.keys import AUTO, Values, at_least, no_key, one_of, positive, rule, share
 
 STAGES = ("xent", "scst")
-STEP_LIMITS = ("xent.max_steps", "scst.max_steps")
 NO_STEP_LIMIT = 1_000_000_000
 READER = "distilbert/distilbert-base-cased-distilled-squad"
 
@@ -51,7 +50,7 @@ class ScstSettings(StageSettings):
     agreement_weight: float = at_least(0.0, 0)
     reader: str = rule(READER, bool, "the name or folder of a DistilBERT that answers questions")
     rl_weight: float = share(0.99)
-    reward: str = one_of("host", "device")
+    reward: str = one_of(AUTO, "host", "device")
     baseline: str = one_of("greedy", "samples")
     beam_samples: bool = False
     part_keys: Values = no_key(())  # Those of the registered reward terms that have a weight.
@@ -59,6 +58,11 @@ class ScstSettings(StageSettings):
     def __post_init__(self) -> None:
         if self.baseline == "samples" and self.samples < 2:
             raise UserError("scst.baseline=samples needs scst.samples of 2 or more.")
+        if self.beam_samples and self.baseline != "samples":
+            raise UserError(
+                "scst.beam_samples needs scst.baseline=samples, since beams are compared with each "
+                "other. Set that, or scst.beam_samples=false."
+            )
         if self.reward == "device" and self.agreement_weight:
             raise UserError("scst.agreement_weight needs scst.reward=host.")
         if self.reward == "device" and (weighted := self.terms):
@@ -70,9 +74,9 @@ class ScstSettings(StageSettings):
         return self.word_cost if self.bleu == "linear" else None
 
     @property
-    def searches_by_beam(self) -> bool:
-        """Beams are compared only with each other."""
-        return self.beam_samples and self.baseline == "samples"
+    def needs_host(self) -> bool:
+        """Whether a term of the reward has no form for the device."""
+        return bool(self.agreement_weight or self.terms)
 
     @property
     def terms(self) -> list[str]:

@@ -4,8 +4,9 @@ import functools
 import importlib.metadata
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent import futures
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -86,6 +87,27 @@ def ahead(
                     task.result()
                 bar.update(len(done))
         pool.shutdown()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def spare_threads() -> int:
+    """How many compilations can run while steps do. A CPU's steps take all its cores."""
+    most = tuning.current().compiles_at_once
+    return min(most, cores() - 1) if most > 1 else 0
+
+
+@contextmanager
+def meanwhile(tasks: Sequence[Callable[[], object]]) -> Iterator[None]:
+    """Runs compilations on the spare cores, for as long as the block lasts.
+
+    Their errors are dropped, since compiling the same when it is needed raises them again.
+    """
+    pool = futures.ThreadPoolExecutor(max(spare_threads(), 1), stopping.EXPENDABLE)
+    try:
+        for task in tasks:
+            pool.submit(task)
+        yield
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

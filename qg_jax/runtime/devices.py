@@ -1,10 +1,12 @@
 """The only module that knows pmap. Steps are written for one device, and sum with `total`."""
 
 import functools
+import re
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -13,14 +15,15 @@ from jax import lax
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from qg_jax.errors import TrainingError
 from qg_jax.numerics import round_up
 from qg_jax.runtime import hosts, memory
 
 _AXIS = "devices"
+_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|out of memory", re.IGNORECASE)
 
-_tracing = (
-    threading.Lock()
-)  # It holds the interpreter's lock anyway, so threads would gain nothing.
+# Tracing holds the interpreter's lock anyway, so threads would gain nothing.
+_tracing = threading.Lock()
 Options = Mapping[str, Any]  # For XLA's compiler.
 
 
@@ -37,6 +40,11 @@ def describe() -> dict[str, Any]:
 def summary() -> str:
     many = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
     return f"{count()} x {jax.local_devices()[0].device_kind}{many}"
+
+
+def memory_limit() -> int | None:
+    """The bytes that one device has for us, if it says."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
 def own_places(batch_size: int, parts: int = 1) -> range:
@@ -88,6 +96,13 @@ def replicate(tree: Any) -> Any:
     return jax.device_put(jax.device_get(tree), _sharding())
 
 
+def as_replicated(tree: Any) -> Any:
+    """What `replicate` would give, but without the arrays: enough to compile for."""
+    return jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=_sharding()), tree
+    )
+
+
 def shard(rows: Any) -> Any:
     """Gives each of this process's devices its share of the leading axis."""
     n = jax.local_device_count()
@@ -133,6 +148,7 @@ class Program:
         )
         self.traceable = self._map()
         self._compiled: dict[Any, jax.stages.Compiled] = {}
+        self._compiling: dict[Any, threading.Lock] = {}
         self.compile_seconds = 0.0
 
     def __call__(self, *arguments: Any) -> Any:
@@ -145,13 +161,16 @@ class Program:
         """Runs nothing. Other threads may compile other shapes meanwhile."""
         leaves, layout = jax.tree.flatten(arguments[-1])
         key = layout, *(leaf.shape for leaf in leaves)
-        if key not in self._compiled:
-            began = time.perf_counter()
-            with _tracing:
-                lowered = self.traceable.lower(*arguments)
-            self._compiled[key] = lowered.compile(self._options or None)
-            self.compile_seconds += time.perf_counter() - began
-        return self._compiled[key]
+        if found := self._compiled.get(key):
+            return found
+        with self._compiling.setdefault(key, threading.Lock()):
+            if not (found := self._compiled.get(key)):
+                began = time.perf_counter()
+                with _tracing:
+                    lowered = self.traceable.lower(*arguments)
+                found = self._compiled[key] = _fitting(lowered.compile(self._options or None))
+                self.compile_seconds += time.perf_counter() - began
+        return found
 
     def lower_for(self, device: Any, *arguments: Any) -> jax.stages.Lowered:
         """For one device that need not be here, from arguments for one device."""
@@ -160,6 +179,34 @@ class Program:
 
     def forget(self) -> None:
         self._compiled.clear()
+
+
+def forget_traces() -> None:
+    """They would hold their memory to the end of the process."""
+    with _tracing:
+        jax.clear_caches()
+
+
+@contextmanager
+def explaining_memory(advice: str) -> Iterator[None]:
+    """Turns running out of memory, in any of the ways that it shows, into a message."""
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0][:200]
+        if not (isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))):
+            raise
+        raise TrainingError(f"The device ran out of memory ({cause}). {advice}") from error
+
+
+def _fitting(compiled: jax.stages.Compiled) -> jax.stages.Compiled:
+    """A GPU compiles a step that is too large for it, and would fail only on running it."""
+    if (limit := memory_limit()) and (sizes := compiled.memory_analysis()):
+        needed = sizes.argument_size_in_bytes + sizes.temp_size_in_bytes
+        needed += sizes.output_size_in_bytes - sizes.alias_size_in_bytes
+        if needed > limit:
+            raise MemoryError(f"a step needs {needed / 1e9:.3g} GB, of {limit / 1e9:.3g} GB")
+    return compiled
 
 
 def gathered(rows: Any) -> Any:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from qg_jax.errors import Stopped
+from qg_jax.errors import Aborted, Stopped
 from qg_jax.runtime import hosts
 
 EXPENDABLE = "expendable"  # Starts the name of a thread whose work need not be waited for.
@@ -28,7 +28,12 @@ class Stopper:
     def __init__(self, minutes: float | None) -> None:
         self._deadline = time.monotonic() + (math.inf if minutes is None else 60 * minutes)
         self._signal: int | None = None
+        self._failure: str | None = None
         self._has_progressed = False
+
+    def abort(self, cause: str) -> None:
+        """A request from any thread."""
+        self._failure = self._failure or cause
 
     def note_progress(self) -> None:
         """The time limit counts only after this, so that even a short one lets a run finish."""
@@ -37,7 +42,10 @@ class Stopper:
     def raise_if_requested(self) -> None:
         """All processes call it at the same points, so a request to one stops them together."""
         is_late = self._has_progressed and time.monotonic() >= self._deadline
-        signals, late = zip(*hosts.gather([self._signal, is_late]), strict=True)
+        requests = hosts.gather([self._signal, is_late, self._failure])
+        signals, late, failures = zip(*requests, strict=True)
+        if any(failures):
+            raise Aborted(next(filter(None, failures)))
         if any(signals) or any(late):
             raise Stopped(next(filter(None, signals), None))
 

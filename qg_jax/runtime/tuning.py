@@ -2,15 +2,16 @@
 
 A CPU pays for arithmetic, so it skips padding, in loops that the data ends. An accelerator pays
 for each kernel that it launches, so it takes everything at once, in loops of a fixed length.
-No value here changes a result beyond rounding, nor the shape of anything stored.
+No form or size changes a result beyond rounding, nor the shape of anything stored.
 """
 
 import functools
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -26,6 +27,8 @@ class Tuning:
     encoder_unroll: int  # Time steps in one trip of a loop of fixed length.
     decoder_unroll: int  # The same, and Sinkhorn's iterations.
     steps_per_dispatch: int  # The most training steps that one call to the devices takes.
+    rewards_on_device: bool  # Whether a wait for the host costs more than the exact WMD is worth.
+    most_joined: int | None  # A weight with more numbers is not copied into the state's vectors.
     words_per_part: int | None  # Longer sources are trained on in parts, to bound the memory.
     search_rows: int | None  # For a device to search at once. None stands for a training batch.
     releases_pages: bool  # Whether what was read of a mapped store is let go after each batch.
@@ -38,6 +41,8 @@ PLATFORMS = {
         encoder_unroll=1,
         decoder_unroll=1,
         steps_per_dispatch=1,
+        rewards_on_device=False,
+        most_joined=2**16,
         words_per_part=56,
         search_rows=None,
         releases_pages=True,
@@ -48,6 +53,8 @@ PLATFORMS = {
         encoder_unroll=8,
         decoder_unroll=4,
         steps_per_dispatch=8,
+        rewards_on_device=True,
+        most_joined=None,
         words_per_part=None,
         search_rows=256,
         releases_pages=False,
@@ -58,6 +65,8 @@ PLATFORMS = {
         encoder_unroll=1,
         decoder_unroll=1,
         steps_per_dispatch=8,
+        rewards_on_device=True,
+        most_joined=None,
         words_per_part=None,
         search_rows=128,
         releases_pages=False,
@@ -76,6 +85,17 @@ def current() -> Tuning:
     if name not in PLATFORMS:
         raise UserError(f"{VARIABLE} must be one of {', '.join(PLATFORMS)}, not {name!r}.")
     return PLATFORMS[name]
+
+
+def has_bfloat16() -> bool:
+    """Whether the platform multiplies faster in bfloat16 than in float32."""
+    if current() == PLATFORMS["cpu"]:
+        with suppress(OSError):
+            return "avx512_bf16" in Path("/proc/cpuinfo").read_text(encoding="utf-8")
+        return False
+    # Of the accelerators that JAX runs on, only NVIDIA's before Ampere lack it.
+    major = str(getattr(jax.local_devices()[0], "compute_capability", "")).partition(".")[0]
+    return not major.isdecimal() or int(major) >= 8
 
 
 @contextmanager

@@ -11,10 +11,9 @@ from qg_jax.data.prepare import prepare_store
 from qg_jax.data.store import Store
 from qg_jax.errors import UserError
 from qg_jax.evaluation.predictions import Prediction, read_predictions
-from qg_jax.runtime.files import read_json
 from qg_jax.settings import Settings
+from qg_jax.stored.workdir import Workdir
 from qg_jax.studies.tables import TABLES
-from qg_jax.training.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
@@ -56,10 +55,7 @@ def read_results(paths: Sequence[Path]) -> tuple[list[Result], list[str]]:
         is_shared = sum(other.name == path.name for other in found) > 1
         name, workdir = _distinct_name(path, found) if is_shared else path.name, Workdir(path)
         if settings := workdir.reported_settings():
-            metrics = read_json(workdir.metrics)
-            if not (isinstance(metrics, dict) and {"test", "run"} <= metrics.keys()):
-                raise UserError(f"{workdir.metrics} is damaged: it has no test scores.")
-            rows = read_predictions(workdir.predictions)
+            metrics, rows = workdir.read_metrics(), read_predictions(workdir.predictions)
             results.append(Result(name, settings, metrics, rows, workdir))
         else:
             log.warning("%s has not finished, so it has no scores", path)

@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from qg_jax.data.prepare import find_sources, source_digests
-from qg_jax.errors import TrainingError
+from qg_jax.errors import TrainingError, UserError
 from qg_jax.runtime import hosts
-from qg_jax.runtime.files import read_json, staged
+from qg_jax.runtime.files import staged
+from qg_jax.settings import differences, with_values
+from qg_jax.stored import resume
+from qg_jax.stored.workdir import Workdir
 from qg_jax.studies.plan import Planned
 from qg_jax.training.dry_run import describe_job
-from qg_jax.training.integrity import damage, is_chosen_by_beam
-from qg_jax.training.job import train
-from qg_jax.training.warm_start import adopted
-from qg_jax.training.workdir import Workdir, as_begun
+from qg_jax.training.job import settings_in, train, warn_of_kept
+from qg_jax.training.results import damage
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ def sweep(
 ) -> dict[str, Any]:
     """A row that fails to train does not hold up the others."""
     deadline = time.monotonic() + 60 * (stop_after_minutes or math.inf)
-    plan = _as_begun(plan, folder)
+    plan = _alike(plan, folder)
     # Only a dry run asks for every file: a host that trains from prepared data may lack some.
     jobs = hosts.from_leader(
         lambda: [describe_job(x.settings, folder / x.name) for x in plan if dry_run]
@@ -51,7 +52,7 @@ def sweep(
                 log.error("%s failed: %s", run.name, error)
                 failures.append(f"{run.name}: {error}")
                 continue
-        metrics = hosts.from_leader(read_json, workdir.metrics)
+        metrics = hosts.from_leader(workdir.read_metrics)
         rows[run.name] |= {part: metrics[part] for part in ("dev", "test")}
     if failures:
         raise TrainingError("\n".join([f"{len(failures)} of {len(plan)} runs failed.", *failures]))
@@ -60,17 +61,25 @@ def sweep(
     return rows
 
 
-def _as_begun(plan: Sequence[Planned], folder: Path) -> list[Planned]:
+def _alike(plan: Sequence[Planned], folder: Path) -> list[Planned]:
     """The rows that have not begun keep to the recipe of those that have, so that they compare."""
-    later = hosts.from_leader(
-        lambda: sorted({key for run in plan for key in Workdir(folder / run.name).later_keys()})
-    )
 
-    def kept(run: Planned, warns: bool = False) -> Planned:
-        stage_one = run.stage_one and kept(run.stage_one)
-        return Planned(run.name, as_begun(run.settings, later, warns), stage_one)
+    def followed() -> list[dict[str, Any]]:
+        workdirs = [Workdir(folder / run.name) for run in plan]
+        begun = [x for x in workdirs if x.config.is_file() and x.holds_work()]
+        return [
+            differences(resume.following(run.settings, begun[0]), run.settings)
+            if begun and workdir not in begun
+            else {}
+            for run, workdir in zip(plan, workdirs, strict=True)
+        ]
 
-    return [kept(run, warns=run is plan[0]) for run in plan]
+    alike = []
+    for run, changes in zip(plan, hosts.from_leader(followed), strict=True):
+        settings = with_values(run.settings, {key: kept for key, (kept, _) in changes.items()})
+        warn_of_kept(settings, run.settings)
+        alike.append(run._replace(settings=settings))
+    return alike
 
 
 def _state(run: Planned, folder: Path) -> str:
@@ -78,12 +87,15 @@ def _state(run: Planned, folder: Path) -> str:
     workdir = Workdir(folder / run.name)
     if not workdir.path.exists():
         return "new"
-    settings = as_begun(adopted(run.settings), workdir.later_keys(), warns=False)
-    workdir.check(settings, source_digests(find_sources(settings.data)))
-    can_mend = workdir.metrics.exists() and workdir.checkpoints.exists()
-    if can_mend and (damage(workdir) or not is_chosen_by_beam(workdir)):
-        return "unfinished"
-    return "finished" if workdir.reported_settings() == settings else "unfinished"
+    settings = settings_in(workdir, run.settings)
+    inputs = source_digests(find_sources(settings.data))
+    resume.check_inputs(inputs, workdir)
+    # Scores outlast a model that was deleted with its checkpoints, to save space.
+    can_mend = workdir.steps_saved("xent") and damage(workdir)
+    if not can_mend and resume.is_reported(settings, inputs, workdir):
+        return "finished"
+    resume.require_checkpoints(workdir)
+    return "unfinished"
 
 
 def _adopt_stage_one(run: Planned, folder: Path) -> None:
@@ -92,7 +104,10 @@ def _adopt_stage_one(run: Planned, folder: Path) -> None:
     if run.stage_one is None or target.exists():
         return
     donor = Workdir(folder / run.stage_one.name)
-    if donor.reported_settings() != run.stage_one.settings:
+    try:
+        if _state(run.stage_one, folder) != "finished" or not donor.steps_saved("xent"):
+            return
+    except UserError:  # That folder holds another run.
         return
     log.info("Taking stage one from %s", donor.path)
     with donor.locked(), staged(target) as scratch:
@@ -102,7 +117,7 @@ def _adopt_stage_one(run: Planned, folder: Path) -> None:
         if (curves := donor.curves("xent")).exists():
             (copy := Workdir(scratch).curves("xent")).parent.mkdir()
             shutil.copy(curves, copy)
-        shutil.copy(donor.path / "config.json", scratch)
+        shutil.copy(donor.config, scratch)
 
 
 def _link(source: str, target: str) -> None:

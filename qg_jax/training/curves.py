@@ -5,17 +5,23 @@ import logging
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
+
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import text
 
 from qg_jax.evaluation.predictions import Prediction
 from qg_jax.runtime import hosts
 from qg_jax.runtime.files import write_text
-from qg_jax.training.tensorboard import Events, read_events
-from qg_jax.training.workdir import Workdir
+from qg_jax.stored import migrate
+from qg_jax.stored.workdir import Workdir
 
 log = logging.getLogger(__name__)
 
 _FLUSH_SECONDS = 30
+_SAMPLES = 8
 
 
 class Curves:
@@ -27,10 +33,17 @@ class Curves:
         self._is_writing = hosts.is_leader()
         if self._is_writing:
             with self._tolerating_failure():
+                if first_step == 1 and any(_lines(workdir, folder)):
+                    shelf = workdir.shelve(self._path, workdir.tensorboard / folder)
+                    log.warning(
+                        "%s has no checkpoint, so it starts anew. Its curves so far are kept in %s",
+                        stage,
+                        shelf,
+                    )
                 # Written anew, without a line that a kill cut, or steps past the last checkpoint.
                 kept = (line for line in _lines(workdir, folder) if line["step"] < first_step)
                 write_text(self._path, "".join(json.dumps(line) + "\n" for line in kept))
-                self._events = Events(workdir.tensorboard / folder, stage, first_step)
+                self._events = _Events(workdir.tensorboard / folder, stage, first_step)
                 self._log = self._path.open("a", encoding="utf-8", newline="\n")
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
@@ -73,6 +86,44 @@ class Curves:
             self._is_writing = False
 
 
+class _Events:
+    """TensorBoard's files.
+
+    It writes in the caller's thread: SummaryWriter's dies on a full disk, and blocks the run.
+    """
+
+    def __init__(self, folder: Path, stage: str, first_step: int) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._stage = stage
+        self._writer = EventsWriter(str(folder / "events"), f".{time.time_ns()}")
+        # This hides what a killed job logged after its last checkpoint.
+        self._write(first_step, session_log=SessionLog(status=SessionLog.START))
+
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        named = [{"tag": f"{self._stage}/{name}", "simple_value": x} for name, x in values.items()]
+        self._write(step, summary={"value": named})
+
+    def questions(self, step: int, predictions: Sequence[Prediction]) -> None:
+        # TensorBoard renders Markdown, in which an indented block stays plain text.
+        blocks = [
+            "\n".join(
+                f"    {name:<10} {' '.join(getattr(row, name).split())}"
+                for name in ("context", "reference", "question")
+            )
+            for row in predictions[:_SAMPLES]
+        ]
+        self._write(step, summary=text(f"{self._stage}/questions", "\n\n".join(blocks)))
+
+    def flush(self) -> None:
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _write(self, step: int, **content: object) -> None:
+        self._writer.write_event(Event(wall_time=time.time(), step=step, **content))
+
+
 def read_curves(workdir: Workdir, folder: str) -> dict[str, dict[int, float]]:
     """Each metric's values by step. A step that was taken again has its later value."""
     curves: dict[str, dict[int, float]] = {}
@@ -84,11 +135,11 @@ def read_curves(workdir: Workdir, folder: str) -> dict[str, dict[int, float]]:
 
 def _lines(workdir: Workdir, folder: str) -> Iterator[dict[str, Any]]:
     if not (path := workdir.curves(folder)).exists():
-        yield from read_events(workdir.tensorboard / folder)
+        yield from migrate.curves_from_events(workdir.tensorboard / folder)
         return
-    for number, text in enumerate(path.read_bytes().splitlines(), 1):
+    for number, raw in enumerate(path.read_bytes().splitlines(), 1):
         try:
-            line = json.loads(text)
+            line = json.loads(raw)
             line["step"] = int(line["step"])
         except (ValueError, TypeError, KeyError):
             log.warning("%s, line %d is damaged, and is left out of the curves", path, number)

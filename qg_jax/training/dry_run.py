@@ -8,15 +8,15 @@ from qg_jax.models import hub, registry
 from qg_jax.models.contextual import bert_loading, elmo_loading
 from qg_jax.runtime import assets
 from qg_jax.settings import Settings, to_dict
+from qg_jax.stored.workdir import Workdir
 from qg_jax.training import warm_start
-from qg_jax.training.workdir import Workdir, as_begun
+from qg_jax.training.job import settings_in
 
 
 def describe_job(settings: Settings, path: Path) -> dict[str, Any]:
     """It refuses an absent file that cannot be downloaded, and another run's workdir."""
-    settings = as_begun(warm_start.adopted(settings), Workdir(path).later_keys())
+    settings = settings_in(Workdir(path), settings)
     data, model, origin = settings.data, settings.model, warm_start.origin(settings, path)
-    Workdir(path).check(settings)
     files = sources.locate(data)
     files["data.parser"] = assets.locate_pipeline(data.parser)
     if not model.lexicon.is_pretrained:

@@ -1,8 +1,9 @@
-"""One stage of training: steps, dev evaluations, the plateau rule and checkpoints."""
+"""One stage's loop: dispatch, evaluate and save, until the plateau rule or a limit ends it."""
 
+import functools
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -11,10 +12,10 @@ import jax
 import numpy as np
 
 from qg_jax.data.batching import Batcher
-from qg_jax.data.grouping import Grouping
+from qg_jax.data.grouping import Group, Grouping, one_of_each_shape
 from qg_jax.data.order import TrainingOrder
 from qg_jax.data.prepare import Corpus
-from qg_jax.errors import Stopped, TrainingError, UserError
+from qg_jax.errors import Stopped, TrainingError
 from qg_jax.evaluation.predict import compilations, predict, search_size
 from qg_jax.evaluation.predictions import score_predictions
 from qg_jax.evaluation.predictor import Predictor
@@ -26,20 +27,17 @@ from qg_jax.runtime import compiler, devices, hosts
 from qg_jax.runtime.provenance import weights_digest
 from qg_jax.runtime.stopping import Stopper
 from qg_jax.settings import Settings
-from qg_jax.training.bar import StepBar
-from qg_jax.training.checkpoints import Checkpoints, Progress
+from qg_jax.stored.checkpoints import Progress, TrainState
+from qg_jax.stored.workdir import Workdir
 from qg_jax.training.curves import Curves
-from qg_jax.training.dispatch import dispatcher_for
-from qg_jax.training.optimizers import learning_rate_schedule
-from qg_jax.training.profile import Profile
-from qg_jax.training.step import Schedule, TrainStep
-from qg_jax.training.stepping import NotFinite, TrainLoop
-from qg_jax.training.workdir import Workdir
+from qg_jax.training.feed import Fed, Schedule, dispatches
+from qg_jax.training.monitor import Monitor, NotFinite
+from qg_jax.training.optimizer import learning_rate_schedule
+from qg_jax.training.step import TrainStep
 
 log = logging.getLogger(__name__)
 
 _FORESEEN_STEPS = 10_000  # A shape that first comes up later is compiled then.
-_WARM_UP_STEPS = 10  # Before a profile.
 
 
 @dataclass(frozen=True)
@@ -50,12 +48,209 @@ class Run:
     workdir: Workdir
     corpus: Corpus
     architecture: Architecture
-    frozen: Weights  # On the devices.
-    batcher: Batcher
-    dev: Batcher
-    greedy: Predictor
     stopper: Stopper
-    profile: bool
+    profile: bool = False
+
+    @functools.cached_property
+    def frozen(self) -> Weights:
+        """On the devices."""
+        return devices.replicate(self.architecture.frozen(self.corpus.vectors.table))
+
+    @functools.cached_property
+    def batcher(self) -> Batcher:
+        most = self.settings.data.max_question_words
+        return self.architecture.batcher(self.corpus.stores["train"], max_target=most + 1)
+
+    @functools.cached_property
+    def dev(self) -> Batcher:
+        return self.architecture.batcher(self.corpus.stores["dev"])
+
+    @functools.cached_property
+    def greedy(self) -> Predictor:
+        return Predictor(self.architecture, self.settings.decode, width=1)
+
+
+class Stage:
+    """It can compile at once. It trains once `open` has given it a state."""
+
+    def __init__(self, run: Run, step: TrainStep) -> None:
+        self.name, self._run, self._step = step.stage, run, step
+        self._settings: StageSettings = getattr(run.settings, self.name)
+        size = run.settings.rows_per_batch
+        buckets = run.batcher.buckets(run.settings.buckets_of(self.name), size)
+        order = TrainingOrder(buckets, size, [run.settings.seed, STAGES.index(self.name)])
+        self._grouping = Grouping(order.__getitem__, [x.shape for x in buckets], step.most_steps)
+        self._epoch, self._rate_share = (
+            order.steps_per_epoch,
+            learning_rate_schedule(self._settings),
+        )
+        self._round = self._settings.eval_every or self._epoch
+        self.progress, self.final_digest = Progress(self._settings.learning_rate), ""
+        self._state: Any = None  # On the devices, while the stage has steps to take.
+
+    def open(self, folder: str, start: Callable[[], Weights]) -> None:
+        """Goes on from the checkpoints in that folder, or else starts from these parameters."""
+        self._folder, self._checkpoints = folder, self._run.workdir.checkpoints(folder)
+        state = self._blank_state()
+
+        def restore() -> dict[str, Any]:
+            nonlocal state
+            state, progress = self._checkpoints.latest(state) or (state, self.progress)
+            return asdict(progress)
+
+        self.progress = Progress(**hosts.from_leader(restore))
+        state = devices.from_leader(
+            state if self.progress.step else self._step.fresh_state(start())
+        )
+        self._saved_step, self._saved_at = self.progress.step, time.monotonic()
+        if self.finished:
+            self.final_digest = weights_digest(state.params)
+        else:
+            self._state = self._step.hold(state)
+
+    @property
+    def finished(self) -> bool:
+        at_limit = self.progress.evaluated_step >= self._settings.max_steps
+        return at_limit or self.progress.stale >= self._settings.stop_after
+
+    def train(self) -> None:
+        """Trains to the stage's end, or saves and raises Stopped."""
+        workdir, progress = self._run.workdir, self.progress
+        curves = Curves(workdir, self._folder, self.name, progress.step + 1)
+        profile = workdir.tensorboard / self._folder if self._run.profile else None
+        with (
+            closing(self._step),
+            closing(Monitor(progress, curves, self.schedule, profile)) as monitor,
+        ):
+            try:
+                self._train(monitor)
+            except NotFinite as error:
+                hosts.from_leader(self._checkpoints.wait)
+                raise self._diverged(error) from None
+        self.final_digest, self._state = weights_digest(self._step.named(self._state.params)), None
+        devices.forget_traces()
+        log.info(
+            "%s ended at step %d. Best dev BLEU-4: %.2f, at step %d",
+            *(self.name, progress.step, progress.best_bleu4, progress.best_step),
+        )
+
+    def _train(self, monitor: Monitor) -> None:
+        try:
+            while not self.finished:
+                start = self.progress.evaluated_step // self._round * self._round
+                end = min(start + self._round, self._settings.max_steps)
+                monitor.begin_round(self.name, range(start, end))
+                self.take(self._grouping.groups(range(self.progress.step, end)), monitor)
+                monitor.end_round()
+                self._evaluate(monitor)
+                hosts.from_leader(self._save, monitor)
+        except Stopped:
+            monitor.settle()
+            hosts.from_leader(self._save_new_steps, monitor)
+            hosts.from_leader(self._checkpoints.wait)
+            raise
+        hosts.from_leader(self._checkpoints.wait)
+
+    def take(self, groups: Iterable[Group], monitor: Monitor) -> None:
+        """Takes the groups' steps. The host feeds ahead of the devices, and reads behind them."""
+        step, run = self._step, self._run
+        with closing(dispatches(groups, step.most_steps, self._feed)) as coming:
+            for dispatch in coming:
+                monitor.before(dispatch)
+                run.stopper.raise_if_requested()
+                self._save_if_due(monitor)
+                compiled = step.compile_seconds
+                self._state, metrics = step(self._state, run.frozen, dispatch.fed, dispatch.span)
+                run.stopper.note_progress()
+                monitor.after(dispatch, metrics, step.compile_seconds - compiled)
+        monitor.settle()
+
+    def schedule(self, step: int) -> Schedule:
+        """It is asked ahead, but never past an evaluation, which may halve the rate."""
+        forcing = forcing_rate(self._run.settings.xent, step % self._epoch)
+        return Schedule(step, self.progress.learning_rate * self._rate_share(step), forcing)
+
+    def compilations(self, groups: Iterable[Group] | None = None) -> list[Callable[[], None]]:
+        """One for each shape that the groups take, which by default are the stage's next."""
+        if groups is None:
+            end = min(self._settings.max_steps, self.progress.step + _FORESEEN_STEPS)
+            groups = self._grouping.groups(range(self.progress.step, end))
+        return [
+            functools.partial(self._step.compile, self._run.frozen, self._feed([group]))
+            for group in one_of_each_shape(groups)
+        ]
+
+    def compile(self) -> None:
+        """Its steps and its evaluation."""
+        run, began = self._run, time.perf_counter()
+        params = devices.as_replicated(run.architecture.param_shapes)
+        size = search_size(run.settings, len(run.dev.store))
+        tasks = self.compilations() + compilations(run.greedy, params, run.frozen, run.dev, size)
+        compiler.ahead(tasks, self.name, run.stopper.raise_if_requested)
+        seconds = time.perf_counter() - began
+        self.progress.compile_seconds += seconds
+        self.progress.seconds += seconds
+
+    def best_params(self) -> Weights:
+        params, step = self._run.architecture.blank_params(), self.progress.best_step
+        hosts.from_leader(
+            lambda: params.update(self._checkpoints.load(step, self._blank_state())[0].params)
+        )
+        return devices.from_leader(params)
+
+    def _blank_state(self) -> TrainState:
+        """It takes no memory."""
+        shapes = self._step.state_shapes()
+        return jax.tree.map(lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), shapes)
+
+    def _feed(self, groups: Sequence[Group]) -> Fed:
+        buckets, shape = [bucket for group in groups for bucket in group.buckets], groups[0].shape
+        batches = self._run.batcher.batches(buckets, shape, self._step.places(shape.source))
+        return self._step.feed(batches, [self.schedule(n) for group in groups for n in group.steps])
+
+    def _evaluate(self, monitor: Monitor) -> None:
+        run, progress = self._run, self.progress
+        params = devices.replicate(self._step.named(self._state.params))
+
+        def decode(batch: Batch, most: int | None) -> Any:
+            run.stopper.raise_if_requested()
+            self._save_if_due(monitor)
+            return run.greedy(params, run.frozen, batch, run.greedy.limits(batch, most))
+
+        size = search_size(run.settings, len(run.dev.store))
+        predictions = predict(decode, run.dev, size, "Greedy search on dev")
+        scores = score_predictions(predictions)[run.settings.protocol]
+        run.stopper.note_progress()
+        monitor.curves.evaluation(progress.step, scores, predictions)
+        note_evaluation(progress, self._settings, scores["bleu4"], progress.step % self._round == 0)
+        log.info(
+            "%s step %d: dev BLEU-4 %.2f (best %.2f), learning rate %g",
+            *(self.name, progress.step, scores["bleu4"], progress.best_bleu4),
+            self.schedule(progress.step - 1).learning_rate,
+        )
+
+    def _save_if_due(self, monitor: Monitor) -> None:
+        age = time.monotonic() - self._saved_at
+        if hosts.is_leader() and age >= 60 * self._run.settings.checkpoint_minutes:
+            monitor.settle()
+            self._save_new_steps(monitor)
+
+    def _save_new_steps(self, monitor: Monitor) -> None:
+        if self.progress.step > self._saved_step:
+            self._save(monitor)
+
+    def _save(self, monitor: Monitor) -> None:
+        monitor.curves.flush()  # A run that resumes from here must find all its steps in them.
+        self._checkpoints.save(self._step.named(self._state), self.progress)
+        self._saved_step, self._saved_at = self.progress.step, time.monotonic()
+
+    def _diverged(self, error: NotFinite) -> TrainingError:
+        kept = self._checkpoints.folder / str(self._saved_step)
+        return TrainingError(
+            f"{error} of {self.name}, so training has stopped. "
+            + (f"The last good checkpoint is {kept}. " if self._saved_step else "")
+            + f"Try a new run with a lower {self.name}.learning_rate."
+        )
 
 
 def note_evaluation(progress: Progress, settings: StageSettings, bleu4: float, due: bool) -> None:
@@ -72,183 +267,3 @@ def note_evaluation(progress: Progress, settings: StageSettings, bleu4: float, d
         progress.stale += 1
         if progress.stale % settings.halve_after == 0:
             progress.learning_rate /= 2
-
-
-class Stage:
-    def __init__(self, run: Run, name: str, folder: str, start: Callable[[], Weights]) -> None:
-        """Starts from the parameters that `start` gives, unless `folder` holds a checkpoint."""
-        self.name, self._run, self.folder = name, run, folder
-        settings = run.settings
-        self._settings: StageSettings = getattr(settings, name)
-        seed = [settings.seed, STAGES.index(name)]
-        buckets = run.batcher.buckets(settings.buckets_of(name), settings.rows_per_batch)
-        order = TrainingOrder(buckets, settings.rows_per_batch, seed)
-        self._epoch, self._schedule = order.steps_per_epoch, learning_rate_schedule(self._settings)
-        self._round = self._settings.eval_every or self._epoch
-        self._dev_size = search_size(settings, len(run.dev.store))
-        self._train_step = TrainStep(name, settings, run.architecture, run.corpus.vectors)
-        self._dispatcher = dispatcher_for(self._train_step)
-        shapes = [bucket.shape for bucket in buckets]
-        self._grouping = Grouping(order.__getitem__, shapes, self._dispatcher.most_steps)
-        self._checkpoints = Checkpoints(run.workdir.checkpoints / folder)
-        self._state = self._train_step.fresh_state(run.architecture.blank_params())
-        self.progress = Progress(**hosts.from_leader(self._restore))
-        if not self.progress.step:
-            self._state = self._train_step.fresh_state(start())
-        self._state = devices.from_leader(self._state)
-        self._loop: TrainLoop  # It has the state while the stage trains.
-        self.final_digest = ""
-        self._first_step = self.progress.step
-        self._saved_step, self._saved_at = self.progress.step, time.monotonic()
-
-    @property
-    def finished(self) -> bool:
-        at_limit = self.progress.evaluated_step >= self._settings.max_steps
-        return at_limit or self.progress.stale >= self._settings.stop_after
-
-    def retire(self) -> None:
-        """Lets go of the arrays, which take gigabytes with BERT. Only `best_params` still works."""
-        self.final_digest = weights_digest(jax.device_get(self._state.params))
-        self._keep_only_shapes()
-
-    def best_params(self) -> Weights:
-        params = self._run.architecture.blank_params()
-        hosts.from_leader(
-            lambda: params.update(
-                self._checkpoints.load(self.progress.best_step, self._state)[0].params
-            )
-        )
-        return devices.from_leader(params)
-
-    def train(self) -> None:
-        """Trains to the stage's end, or saves and raises Stopped."""
-        run, progress = self._run, self.progress
-        self._loop = TrainLoop(
-            self._dispatcher, run.batcher, self._state, run.frozen, self._scheduled
-        )
-        self._keep_only_shapes()
-        with (
-            closing(self._train_step),
-            closing(Curves(run.workdir, self.folder, self.name, progress.step + 1)) as curves,
-            closing(Profile(run.workdir.tensorboard / self.folder, run.profile)) as profile,
-        ):
-            self._compile()
-            while not self.finished:
-                end = (progress.evaluated_step // self._round + 1) * self._round
-                try:
-                    self._take_steps(min(end, self._settings.max_steps), curves, profile)
-                    self._evaluate(curves)
-                except Stopped:
-                    hosts.from_leader(self._save_new_steps)
-                    hosts.from_leader(self._checkpoints.wait)
-                    raise
-                except NotFinite as error:
-                    hosts.from_leader(self._checkpoints.wait)
-                    raise self._diverged(error) from None
-                hosts.from_leader(self._save)
-        hosts.from_leader(self._checkpoints.wait)
-        self._state = self._loop.state()
-        del self._loop
-        jax.clear_caches()  # This stage's traced steps would hold their memory to the end.
-        log.info(
-            "%s ended at step %d. Best dev BLEU-4: %.2f, at step %d",
-            *(self.name, progress.step, progress.best_bleu4, progress.best_step),
-        )
-
-    def _keep_only_shapes(self) -> None:
-        self._state = jax.tree.map(lambda x: np.broadcast_to(0, x.shape), self._state)
-
-    def _restore(self) -> dict[str, Any]:
-        if (latest := max(self._checkpoints.steps(), default=0)) > self._settings.max_steps:
-            raise UserError(
-                f"{self._run.workdir.path} is at step {latest} of {self.name}, past "
-                f"{self.name}.max_steps ({self._settings.max_steps}). "
-                "Raise the limit, or give another --workdir."
-            )
-        self._require_same_rates(latest)
-        found = self._checkpoints.latest(self._state)
-        self._state, progress = found or (self._state, Progress(self._settings.learning_rate))
-        return asdict(progress)
-
-    def _require_same_rates(self, steps: int) -> None:
-        """A decay ends at the step limit, so another limit would change the steps already taken."""
-        workdir, new = self._run.workdir, self._settings.max_steps
-        old = workdir.limit_of(self.folder) or new
-        if old != new and self._settings.decays_before(steps, min(old, new)):
-            raise UserError(
-                f"{workdir.path} took {steps} steps of {self.name} with a learning rate that falls "
-                f"to 0 at step {old}, so {self.name}.max_steps cannot become {new}. Keep the "
-                "limit. To train a finished model further, give another --workdir and "
-                f"--config.init_from={workdir.path}."
-            )
-
-    def _compile(self) -> None:
-        run, progress, began = self._run, self.progress, time.perf_counter()
-        end = min(self._settings.max_steps, progress.step + _FORESEEN_STEPS)
-        tasks = self._loop.compilations(self._grouping.groups(range(progress.step, end)))
-        tasks += compilations(run.greedy, self._loop.params(), run.frozen, run.dev, self._dev_size)
-        compiler.ahead(tasks, self.name, run.stopper.raise_if_requested)
-        seconds = time.perf_counter() - began
-        progress.compile_seconds += seconds
-        progress.seconds += seconds
-
-    def _scheduled(self, step: int) -> Schedule:
-        """It is asked ahead, but never past an evaluation, which may halve the rate."""
-        forcing = forcing_rate(self._run.settings.xent, step % self._epoch)
-        return Schedule(step, self.progress.learning_rate * self._schedule(step), forcing)
-
-    def _take_steps(self, end: int, curves: Curves, profile: Profile) -> None:
-        progress, start = self.progress, (end - 1) // self._round * self._round
-
-        def before(steps: range, settle: Callable[[], None]) -> None:
-            if self._is_save_due():
-                settle()
-                curves.flush()  # A run that resumes from here must find all its steps in them.
-                self._save_new_steps()
-            profile.before(steps, end, steps.start >= self._first_step + _WARM_UP_STEPS, settle)
-
-        groups = self._grouping.groups(range(progress.step, end))
-        with closing(StepBar(self.name, start, progress.step, end)) as bar:
-            self._loop.take(groups, progress, curves, bar, self._run.stopper, before)
-        profile.close()
-
-    def _diverged(self, error: NotFinite) -> TrainingError:
-        kept = self._checkpoints.folder / str(self._saved_step)
-        return TrainingError(
-            f"{error} of {self.name}, so training has stopped. "
-            + (f"The last good checkpoint is {kept}. " if self._saved_step else "")
-            + f"Try a new run with a lower {self.name}.learning_rate."
-        )
-
-    def _evaluate(self, curves: Curves) -> None:
-        run, progress, params = self._run, self.progress, self._loop.params()
-
-        def decode(batch: Batch, most: int | None) -> Any:
-            run.stopper.raise_if_requested()
-            if self._is_save_due():
-                self._save_new_steps()
-            return run.greedy(params, run.frozen, batch, run.greedy.limits(batch, most))
-
-        predictions = predict(decode, run.dev, self._dev_size, "Greedy search on dev")
-        scores = score_predictions(predictions)[run.settings.protocol]
-        bleu4 = scores["bleu4"]
-        run.stopper.note_progress()
-        curves.evaluation(progress.step, scores, predictions)
-        note_evaluation(progress, self._settings, bleu4, due=progress.step % self._round == 0)
-        rate = progress.learning_rate * self._schedule(progress.step - 1)
-        log.info(
-            "%s step %d: dev BLEU-4 %.2f (best %.2f), learning rate %g",
-            *(self.name, progress.step, bleu4, progress.best_bleu4, rate),
-        )
-
-    def _is_save_due(self) -> bool:
-        age = time.monotonic() - self._saved_at
-        return hosts.is_leader() and age >= 60 * self._run.settings.checkpoint_minutes
-
-    def _save_new_steps(self) -> None:
-        if self.progress.step > self._saved_step:
-            self._save()
-
-    def _save(self) -> None:
-        self._checkpoints.save(self._loop.state(), self.progress)
-        self._saved_step, self._saved_at = self.progress.step, time.monotonic()

@@ -1,16 +1,19 @@
-"""The compiled training step: the gradient of an objective, and the update."""
+"""The compiled training step: the gradient over a batch's parts, and then the update."""
 
 import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array
+from jax import lax
+from jaxtyping import Array, Float
 
 from qg_jax.data.vectors import WordVectors
-from qg_jax.decoding import search
-from qg_jax.decoding.search import limits_for
+from qg_jax.decoding.search import Limits, limits_for
 from qg_jax.interfaces import Batch, Objective, Weights
 from qg_jax.models.architecture import Architecture
 from qg_jax.objectives import scst
@@ -22,47 +25,34 @@ from qg_jax.objectives.rewards.pool import RewardPool
 from qg_jax.objectives.rewards.terms import Terms
 from qg_jax.objectives.settings import STAGES, StageSettings
 from qg_jax.runtime import compiler, devices, tuning
-from qg_jax.runtime.tuning import in_forms
 from qg_jax.settings import Settings
-from qg_jax.training import optimizers
+from qg_jax.stored.checkpoints import TrainState
+from qg_jax.training.feed import Fed, Packed, Schedule, StepInputs, bounds, pack
+from qg_jax.training.optimizer import FlatLayout, directions
 
 
-class TrainState(NamedTuple):
-    params: Weights
-    optimizer: Any
-
-
-class Schedule(NamedTuple):
-    """What changes from step to step. Steps get it as arrays, so that nothing compiles again."""
-
-    step: int
-    learning_rate: float
-    forcing: float
-
-
-class Microbatch(NamedTuple):
-    """As much of this process's rows as its devices take at once."""
-
-    batch: Batch  # On the host.
-    shares: tuple[Batch, search.Limits]  # On the devices.
-
-
-class Replicated(NamedTuple):
-    """What a gradient needs besides its rows."""
-
-    params: Weights
+class Constants(NamedTuple):
     frozen: Weights
     vectors: WordVectors | None  # For a reward on the device.
-    keys: Array  # The data of two: one for the rollouts and one for the loss.
-    forcing: Array
+    span: Array  # The first of the fed steps to take, and the one after the last.
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Metrics:
+    """Means over each step's examples. They are one array, so that reading them is one transfer."""
+
+    values: Float[Array, "step metric"]
+    names: tuple[str, ...] = field(metadata={"static": True})
+
+    def read(self, span: range) -> list[dict[str, float]]:
+        """It waits for the devices."""
+        rows = np.asarray(self.values)[span.start : span.stop].tolist()
+        return [dict(zip(self.names, row, strict=True)) for row in rows]
 
 
 class TrainStep:
-    """One stage's training step: a gradient for each part of the batch, then the one update.
-
-    Called, it takes one step, and has the update compiled apart, since that does not depend on the
-    batch's shape. `dispatch` joins its two halves into a program of several steps.
-    """
+    """One stage's step. A shape's program takes up to `most_steps` of them in one dispatch."""
 
     def __init__(
         self,
@@ -73,158 +63,221 @@ class TrainStep:
         options: devices.Options | None = None,
     ) -> None:
         """Without `options`, the compiler gets those that `bench --tune` chose."""
-        self._stage, self._settings, self.architecture = stage, settings, architecture
-        self.forms = tuning.current()
-        self.options = options = compiler.options(stage) if options is None else options
+        self.stage, self._settings, self._architecture = stage, settings, architecture
+        self._forms, keys = tuning.current(), settings.scst
         of_stage: StageSettings = getattr(settings, stage)
-        self._optimizer = optimizers.directions(of_stage, architecture.pretrained)
+        self._optimizer = directions(of_stage, architecture.pretrained)
         # A share of the main rate, so that it is halved with that.
         is_bert = settings.model.contextual != "none"
         self._bert_rate = of_stage.bert_learning_rate / of_stage.learning_rate if is_bert else 1
-        terms = [kind(settings.scst, architecture.vocabulary) for kind in (Terms, Agreement)]
-        self._reward_keys = settings.scst.wmd_weight, settings.scst.linear_cost
-        self._rewards = RewardPool(Reward(vectors, *self._reward_keys), *terms)
-        self.rewards_on_host = stage == "scst" and settings.scst.reward == "host"
-        rewards_on_device = stage == "scst" and settings.scst.reward == "device"
-        self.device_vectors = devices.replicate(vectors) if rewards_on_device else None
-        self._roll_out, self._differentiate = (
-            devices.Program(in_forms(self.forms, step), (None, 0), options)
-            for step in (self._roll_out_on_device, self.differentiate_on_device)
+        self.layout = FlatLayout(
+            architecture.param_shapes, architecture.pretrained, self._forms.most_joined
         )
-        self._add = devices.Program(add, (0, 0), options, donates=True)
-        update = in_forms(self.forms, self.update_on_device)
-        self._update = devices.Program(update, (None, None, 0), options, agrees=True, donates=True)
-        self.programs = [self._roll_out, self._differentiate, self._add, self._update]
 
-    def fresh_state(self, params: Weights) -> TrainState:
-        """On the host, with a new optimiser."""
-        shapes = jax.eval_shape(self._optimizer.init, params)
-        optimizer = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
-        return TrainState(jax.tree.map(np.array, params), optimizer)
+        self._rewards, self._vectors = None, None
+        if stage == "scst" and keys.reward == "device":
+            self._vectors = devices.replicate(vectors)
+        elif stage == "scst":
+            terms = [kind(keys, architecture.vocabulary) for kind in (Terms, Agreement)]
+            self._rewards = RewardPool(Reward(vectors, keys.wmd_weight, keys.linear_cost), *terms)
+        # A reward on the host needs a round trip in the middle of every step.
+        self.most_steps = 1 if self._rewards else self._forms.steps_per_dispatch
 
-    def parts(self, source_words: int) -> int:
-        """Where long sources are split, it is because they are rare, and would set peak memory."""
-        most = self.forms.words_per_part or source_words
-        most *= 2 if self._settings.model.lexicon.is_pretrained else 1  # A prompt, and in pieces.
-        return self._settings.accumulation_steps * -(-source_words // most)
+        options = compiler.options(stage) if options is None else options
+        steps, roll_out = (tuning.in_forms(self._forms, x) for x in (self._steps, self._roll_out))
+        self.program = devices.Program(steps, (None, None, 0), options, agrees=True, donates=True)
+        self._rollout_program = devices.Program(roll_out, (None, None, 0), options)
 
-    def places(self, source_words: int) -> range:
-        """The rows that this process feeds, of a batch that is padded to so many words."""
-        return devices.own_places(self._settings.rows_per_batch, self.parts(source_words))
+    # On the devices.
 
-    def limits(self, batch: Batch) -> search.Limits:
-        """The settings' own, for rollouts."""
-        return limits_for(batch, self._settings.decode.min_words, self._settings.decode.max_words)
+    def step(self, state: TrainState, constants: Constants, given: StepInputs) -> Any:
+        """The next state, and the step's metrics."""
+        params = self.layout.split(state.params)
 
-    def keys(self, step: int) -> np.ndarray:
-        entropy = [self._settings.seed, STAGES.index(self._stage), step]
-        return np.random.SeedSequence(entropy).generate_state(4).reshape(2, 2)
+        @jax.jit  # So that finding its shapes costs no second trace.
+        def of_part(part: tuple[Batch, Any]) -> Any:
+            return self.gradient(params, constants, given, *part)
 
-    def feed(self, batch: Batch, limits: search.Limits | None = None) -> list[Microbatch]:
-        """Splits this process's rows, and starts to copy them to the devices."""
-        rows, count = (batch, limits or self.limits(batch)), self.parts(batch.source.shape[1])
-        parts = [jax.tree.map(lambda x, i=i: np.split(x, count)[i], rows) for i in range(count)]
-        return [Microbatch(part[0], devices.shard(part)) for part in parts]
+        def accumulate(sums: Any, part: tuple[Batch, Any]) -> tuple[Any, None]:
+            return jax.tree.map(jnp.add, sums, of_part(part)), None
 
-    def __call__(
-        self, state: TrainState, frozen: Weights, parts: list[Microbatch], schedule: Schedule
-    ) -> tuple[TrainState, dict[str, Array]]:
-        """The next state, and metrics as means over the batch's examples. `state` is used up."""
-        shared, learning_rate = self._shared(state, frozen, schedule)
-        sums = None
-        for part in parts:
-            self.make_room((state, sums))
-            found = self._differentiate(shared, self._with_rewards(shared, part))
-            sums = found if sums is None else self._add(sums, found)
-        return self._update(state, learning_rate, sums)
-
-    def compile(self, state: TrainState, frozen: Weights, parts: list[Microbatch]) -> None:
-        """All of a call that depends on the batch's shape."""
-        shared, (batch, rows) = self._shared(state, frozen, Schedule(0, 0, 0))[0], parts[0]
-        if self.rewards_on_host:
-            self._roll_out.compile(shared, rows)
-            slots, length = 1 + self._settings.scst.samples, self._settings.decode.max_words + 1
-            tokens = np.zeros((len(batch.weight), slots, length), np.int32)
-            blank = self._rewards(batch._replace(weight=0 * batch.weight), tokens)
-            self._differentiate.compile(shared, (rows[0], devices.shard(blank)))
+        parts = given.batch, given.experience
+        first = jax.tree.map(lambda x: x[0], parts)
+        if len(given.batch.weight) == 1:
+            sums = of_part(first)
         else:
-            self._differentiate.compile(shared, rows)
+            zeros = jax.tree.map(jnp.zeros_like, of_part.eval_shape(first))
+            sums = lax.scan(accumulate, zeros, parts)[0]
+        # Or XLA would compile the whole update anew for each weight's part of a vector.
+        sums = lax.optimization_barrier(self.layout.join(sums))
+        return self.update(state, devices.total(sums), given.learning_rate)
 
-    def make_room(self, pending: Any) -> None:
-        # A trained output layer holds all its logits, and has a large gradient. A bfloat16 step
-        # outgrows the usual room too, and would then fault its pages in again and again.
-        is_large = self.architecture.vocabulary.outputs or self._settings.dtype == "bfloat16"
-        devices.make_room(pending, 3 if is_large else 1)
-
-    def close(self) -> None:
-        """Ends the reward's workers, and lets go of the compiled programs."""
-        self._rewards.close()
-        for program in self.programs:
-            program.forget()
-
-    def _shared(
-        self, state: TrainState, frozen: Weights, schedule: Schedule
-    ) -> tuple[Replicated, Any]:
-        """Also the learning rate."""
-        rates = np.float32(schedule.forcing), np.float32(schedule.learning_rate)
-        keys, forcing, learning_rate = devices.replicate((self.keys(schedule.step), *rates))
-        return Replicated(state.params, frozen, self.device_vectors, keys, forcing), learning_rate
-
-    def _with_rewards(self, shared: Replicated, part: Microbatch) -> tuple[Batch, Any]:
-        """The shares of the batch and of the objective's experience."""
-        if not self.rewards_on_host:
-            return part.shares
-        tokens = devices.unshard(self._roll_out(shared, part.shares))
-        return part.shares[0], devices.shard(self._rewards(part.batch, tokens))
-
-    def _roll_out_on_device(self, shared: Replicated, rows: tuple[Batch, search.Limits]) -> Array:
-        model = self.architecture.bind(shared.params, shared.frozen)
-        return self._rollouts(shared)(model, model.encode(rows[0], None), *rows).tokens
-
-    def _rollouts(self, shared: Replicated) -> scst.Rollouts | scst.BeamRollouts:
-        length, samples = self._settings.decode.max_words + 1, self._settings.scst.samples
-        if self._settings.scst.searches_by_beam:
-            narrows = self.forms.skips_padding and self.architecture.settings.keeps_rows_apart
-            decode = dataclasses.replace(self._settings.decode, beam_size=samples)
-            return scst.BeamRollouts(decode, narrows)
-        return scst.Rollouts(_key(shared.keys[0]), length, samples)
-
-    def _objective(self, shared: Replicated) -> Objective:
-        likelihood = CrossEntropy(self._settings.xent)
-        if self._stage == "xent":
-            return likelihood
-        critical = scst.SelfCritical(self._settings.scst, likelihood)
-        if shared.vectors is None:
-            return critical
-        reward = DeviceReward(shared.vectors, *self._reward_keys)
-        return scst.OnDeviceSelfCritical(critical, self._rollouts(shared), reward)
-
-    def differentiate_on_device(self, shared: Replicated, rows: tuple[Batch, Any]) -> Any:
-        """Sums over the device's rows, which `add` joins and `update_on_device` takes."""
+    def gradient(
+        self,
+        params: Weights,
+        constants: Constants,
+        given: StepInputs,
+        batch: Batch,
+        experience: Any,
+    ) -> Any:
+        """Sums over one part's rows: of the gradient and the metrics, and of the rows' weights."""
+        objective = self._objective(constants.vectors, given.rollout_key)
 
         def loss_of(params: Weights) -> Any:
-            model = self.architecture.bind(params, shared.frozen)
-            loss = self._objective(shared)(model, *rows, _key(shared.keys[1]), shared.forcing)
+            model = self._architecture.bind(params, constants.frozen)
+            loss = objective(model, batch, experience, given.loss_key, given.forcing)
             return loss.total, (loss.metrics | {"loss": loss.total}, loss.weight)
 
-        gradient, (metrics, weight) = jax.grad(loss_of, has_aux=True)(shared.params)
+        gradient, (metrics, weight) = jax.grad(loss_of, has_aux=True)(params)
         return (gradient, metrics), weight
 
-    def update_on_device(self, state: TrainState, learning_rate: Array, gradients: Any) -> Any:
-        sums, weight = devices.total(gradients)
-        gradient, metrics = jax.tree.map(lambda x: x / weight, sums)
+    def update(self, state: TrainState, sums: Any, learning_rate: Array) -> Any:
+        gradient, metrics = jax.tree.map(lambda x: x / sums[1], sums[0])
         direction, optimizer = self._optimizer.update(gradient, state.optimizer, state.params)
         params = {}
         for name, old in state.params.items():
-            share = self._bert_rate if name in self.architecture.pretrained else 1
+            share = self._bert_rate if name in self._architecture.pretrained else 1
             params[name] = old - share * learning_rate * direction[name]
         norms = {"gradient_norm": optax.tree.norm(gradient), "weight_norm": optax.tree.norm(params)}
         return TrainState(params, optimizer), metrics | norms
 
+    def _objective(self, vectors: WordVectors | None, rollout_key: Array) -> Objective:
+        likelihood, keys = CrossEntropy(self._settings.xent), self._settings.scst
+        if self.stage == "xent":
+            return likelihood
+        critical = scst.SelfCritical(keys, likelihood)
+        if vectors is None:
+            return critical
+        reward = DeviceReward(vectors, keys.wmd_weight, keys.linear_cost)
+        return scst.OnDeviceSelfCritical(critical, self._rollouts(rollout_key), reward)
 
-def add(earlier: Any, sums: Any) -> Any:
-    return jax.tree.map(jax.lax.add, earlier, sums)
+    def _rollouts(self, key: Array) -> scst.Rollouts | scst.BeamRollouts:
+        decode, keys = self._settings.decode, self._settings.scst
+        if keys.beam_samples:
+            decode = dataclasses.replace(decode, beam_size=keys.samples)
+            return scst.BeamRollouts(decode, self._architecture.settings.keeps_rows_apart)
+        return scst.Rollouts(key, decode.max_words + 1, keys.samples)
 
+    def _steps(self, state: TrainState, constants: Constants, fed: tuple[Packed, Any]) -> Any:
+        packed, rewarded = fed
 
-def _key(data: Array) -> Array:
-    return jax.random.wrap_key_data(data, impl="threefry2x32")
+        @jax.jit
+        def step(state: TrainState, at: Array) -> Any:
+            given = packed.unpack(at)
+            if rewarded is not None:
+                parts = given.batch.weight.shape
+                experience = jax.tree.map(lambda x: x.reshape(*parts, *x.shape[1:]), rewarded)
+                given = given._replace(experience=experience)
+            return self.step(state, constants, given)
+
+        def take(at: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
+            state, metrics = step(carry[0], at)
+            row = jnp.stack([metrics[name] for name in names])
+            return state, lax.dynamic_update_index_in_dim(carry[1], row, at, 0)
+
+        first, end = constants.span
+        names = tuple(step.eval_shape(state, first)[1])
+        table = jnp.zeros((self.most_steps, len(names)))
+        state, table = lax.fori_loop(first, end, take, (state, table))
+        return state, Metrics(table, names)
+
+    def _roll_out(self, params: Weights, frozen: Weights, packed: Packed) -> Array:
+        """The tokens of a step's rollouts, for the host to reward."""
+        model, given = self._architecture.bind(self.layout.split(params), frozen), packed.unpack(0)
+
+        def of_part(part: tuple[Batch, Limits]) -> Array:
+            return self._rollouts(given.rollout_key)(
+                model, model.encode(part[0], None), *part
+            ).tokens
+
+        return lax.collapse(lax.map(of_part, (given.batch, given.experience)), 0, 2)
+
+    # On the host.
+
+    def __call__(
+        self, state: TrainState, frozen: Weights, fed: Fed, span: range = range(1)
+    ) -> tuple[TrainState, Metrics]:
+        """Starts that span of the steps in `fed`. `state` is from `hold`, and is used up."""
+        self.make_room(state)
+        rewarded = None
+        if self._rewards:
+            tokens = devices.unshard(self._rollout_program(state.params, frozen, fed.packed))
+            rewarded = devices.shard(self._rewards(fed.batches, tokens))
+        state, metrics = self.program(state, self.constants(frozen, span), (fed.packed, rewarded))
+        metrics.values.copy_to_host_async()
+        return state, metrics
+
+    def compile(self, frozen: Weights, fed: Fed) -> None:
+        """The programs for that shape. It needs no state, so it can run before the stage begins."""
+        state = devices.as_replicated(jax.eval_shape(self.layout.join, self.state_shapes()))
+        rewarded = None
+        if self._rewards:
+            self._rollout_program.compile(state.params, frozen, fed.packed)
+            slots, length = 1 + self._settings.scst.samples, self._settings.decode.max_words + 1
+            tokens = np.zeros((len(fed.batches.weight), slots, length), np.int32)
+            weightless = fed.batches._replace(weight=0 * fed.batches.weight)
+            rewarded = devices.shard(self._rewards(weightless, tokens))
+        self.program.compile(state, self.constants(frozen, range(1)), (fed.packed, rewarded))
+
+    @property
+    def compile_seconds(self) -> float:
+        return self.program.compile_seconds + self._rollout_program.compile_seconds
+
+    def constants(self, frozen: Weights, span: range) -> Constants:
+        return Constants(frozen, self._vectors, bounds(span))
+
+    def state_shapes(self) -> TrainState:
+        shapes = self._architecture.param_shapes
+        return TrainState(shapes, jax.eval_shape(self._optimizer.init, shapes))
+
+    def fresh_state(self, params: Weights) -> TrainState:
+        """On the host, with a new optimiser."""
+        optimizer = jax.tree.map(
+            lambda x: np.zeros(x.shape, x.dtype), self.state_shapes().optimizer
+        )
+        return TrainState(jax.device_get(params), optimizer)
+
+    def hold(self, state: TrainState) -> TrainState:
+        """Copies the host's state to the devices, in the layout that steps take."""
+        return devices.replicate(self.layout.join(state))
+
+    def named(self, held: Any) -> Any:
+        """That state or a part of it, on the host, with each weight under its name."""
+        return self.layout.split(jax.device_get(held))
+
+    def places(self, source_words: int) -> range:
+        """The rows that this process feeds, of a batch that is padded to so many words."""
+        return devices.own_places(self._settings.rows_per_batch, self._parts(source_words))
+
+    def limits(self, batch: Batch) -> Limits:
+        """Of the rollouts."""
+        return limits_for(batch, self._settings.decode.min_words, self._settings.decode.max_words)
+
+    def feed(self, batches: Batch, schedule: Sequence[Schedule]) -> Fed:
+        """Starts to copy this process's rows of up to `most_steps` steps to the devices."""
+        packed = self.pack(batches, schedule, jax.local_device_count())
+        return Fed(batches, devices.put_shares(packed))
+
+    def pack(self, batches: Batch, schedule: Sequence[Schedule], local_devices: int) -> Packed:
+        seed = self._settings.seed, STAGES.index(self.stage)
+        split = local_devices, self._parts(batches.source.shape[1])
+        return pack((batches, self.limits(batches)), schedule, seed, split, self.most_steps)
+
+    def make_room(self, pending: Any) -> None:
+        # A trained output layer holds all its logits, and has a large gradient. A bfloat16 step
+        # outgrows the usual room too, and would then fault its pages in again and again.
+        is_large = self._architecture.vocabulary.outputs or self._architecture.dtype == "bfloat16"
+        devices.make_room(pending, 3 if is_large else 1)
+
+    def close(self) -> None:
+        """Ends the reward's workers, and lets go of the compiled programs."""
+        if self._rewards:
+            self._rewards.close()
+        self.program.forget()
+        self._rollout_program.forget()
+
+    def _parts(self, source_words: int) -> int:
+        """Where long sources are split, it is because they are rare, and would set peak memory."""
+        most = self._forms.words_per_part or source_words
+        most *= 2 if self._settings.model.lexicon.is_pretrained else 1  # A prompt, and in pieces.
+        return self._settings.accumulation_steps * -(-source_words // most)

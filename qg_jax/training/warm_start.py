@@ -12,17 +12,22 @@ from qg_jax.data.store import Store
 from qg_jax.data.vectors import WordVectors
 from qg_jax.errors import UserError
 from qg_jax.evaluation.evaluate import warn_of_leak
-from qg_jax.export.folder import BUNDLED, SavedModel, load_settings, model_folder
+from qg_jax.export.folder import (
+    BEST,
+    BUNDLED,
+    SavedModel,
+    is_unfinished,
+    load_settings,
+    model_folder,
+)
 from qg_jax.interfaces import Weights
 from qg_jax.models import registry
 from qg_jax.runtime import assets
 from qg_jax.settings import Settings, differences
+from qg_jax.stored import resume
 from qg_jax.text.vocab import FIRST_WORD, Vocabulary
 
 log = logging.getLogger(__name__)
-
-# The weights that earlier releases bundled. They had the same architecture, words and vectors.
-_EARLIER_BUNDLED = ("c83d2f76355a622afe6b4122dce1f5b18eb8cb3af2a799a3b87c6b9da0da1998",)
 
 
 def adopted(settings: Settings) -> Settings:
@@ -69,9 +74,10 @@ def origin(settings: Settings, workdir: Path) -> Path | None:
     return folder
 
 
-def was_replaced(folder: Path | None, began_from: str) -> bool:
-    """Whether a release has replaced the run's starting weights, which resuming does not need."""
-    return folder == BUNDLED and began_from in _EARLIER_BUNDLED
+def input_name(folder: Path) -> str:
+    """Under which a run records the weights in that model folder."""
+    moves_on = folder in (BUNDLED, BEST) or is_unfinished(folder)
+    return resume.MOVING_START if moves_on else "starting model"
 
 
 def extended(start: SavedModel, corpus: Corpus) -> tuple[Corpus, Weights]:
@@ -119,5 +125,4 @@ def _require_same_vectors(start: SavedModel, corpus: Corpus) -> None:
         raise UserError(
             f"init_from was trained on the word vectors {start.settings.data.vectors}, and "
             "data.vectors holds others. New words need vectors from the same source."
-            + assets.version_hint(start.settings.data.vectors)
         )

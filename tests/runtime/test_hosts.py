@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 from launch.local import _free_port
 from qg_jax.runtime import hosts
-from qg_jax.training.checkpoints import Checkpoints
+from qg_jax.stored.checkpoints import Checkpoints
 from tests.runs import metrics_of, outcome, python, steps_in, wait_until
 
 # The command, with less patience for a dead process.

@@ -17,9 +17,9 @@ from qg_jax.errors import UserError
 from qg_jax.export.folder import BUNDLED, load_model
 from qg_jax.runtime import assets
 from qg_jax.runtime.assets import releases
+from qg_jax.stored.workdir import Workdir
 from qg_jax.text.vocab import FIRST_WORD
 from qg_jax.training import warm_start
-from qg_jax.training.workdir import Workdir
 from tests.publisher import serving
 
 NAME = "en_core_web_md"  # Nothing else uses it, so it is unlikely to be installed.

@@ -12,10 +12,10 @@ from scipy import stats
 from qg_jax import config
 from qg_jax.errors import TrainingError
 from qg_jax.main import main
+from qg_jax.stored.workdir import Workdir
 from qg_jax.studies import sweep, tables
 from qg_jax.training.curves import read_curves
 from qg_jax.training.step import TrainStep
-from qg_jax.training.workdir import Workdir
 from tests.runs import contents, metrics_of
 
 HOSTILE = "<img src=x onerror=alert(1)> $a_b$ | z"
@@ -27,7 +27,7 @@ def swept(tiny, tmp_path_factory):
     folder, steps, call = tmp_path_factory.mktemp("sweep"), [], TrainStep.__call__
     flags = ["sweep", *tiny, "--table=table5", "--rows=sta_rl,sta", f"--workdir={folder}"]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(TrainStep, "__call__", lambda x, *a: steps.append(x._stage) or call(x, *a))
+        patch.setattr(TrainStep, "__call__", lambda x, *a: steps.append(x.stage) or call(x, *a))
         assert main([*flags, "--stop_after_minutes=1e-6"]) == 0
         assert not (folder / "sta" / "metrics.json").exists()
         assert main(flags) == 0
@@ -59,9 +59,9 @@ def test_the_new_rows_of_an_old_sweep_keep_to_its_recipe(cli, swept, tmp_path):
     for path in (tmp_path / "sta" / "config.json", tmp_path / "sta" / "model" / "config.json"):
         stored = json.loads(path.read_text())
         assert stored["model"].pop("unknown_words") == "zero"
-        path.write_text(json.dumps(stored))
+        path.write_text(json.dumps(stored | {"format_version": 2}))
     status, out, error = cli(*flags[:-1], "--workdir", tmp_path, "--dry_run")
-    assert status == 0 and error.count("before model.unknown_words existed") == 1
+    assert status == 0 and "Keeping model.unknown_words=token" in error
     rows = json.loads(out)
     assert rows["sta"]["found"] != "new" and rows["sta_rl"]["found"] == "new"
     assert [row["config"]["model"]["unknown_words"] for row in rows.values()] == 2 * ["token"]

@@ -6,8 +6,8 @@ import os
 import shutil
 from contextlib import closing
 
+from qg_jax.stored.workdir import Workdir
 from qg_jax.training.curves import Curves, read_curves
-from qg_jax.training.workdir import Workdir
 
 
 def log(workdir, steps, loss):
@@ -35,6 +35,14 @@ def test_a_workdir_with_only_tensorboards_files_is_read_and_resumed(finished):
     assert found["loss"] == wanted["loss"]
     log(workdir, range(61, 63), 0.5)
     assert read_curves(workdir, "xent")["loss"] == wanted["loss"] | {61: 0.5, 62: 0.5}
+
+
+def test_a_stage_that_starts_anew_keeps_its_earlier_curves(tmp_path):
+    log(workdir := Workdir(tmp_path), range(1, 6), 9.0)
+    before = workdir.curves("xent").read_text()
+    log(workdir, range(1, 3), 2.0)
+    assert read_curves(workdir, "xent") == {"loss": {1: 2, 2: 2}}
+    assert (tmp_path / "earlier" / "1" / "xent.jsonl").read_text() == before
 
 
 def test_curves_that_cannot_be_written_do_not_stop_training(tmp_path, monkeypatch, caplog):

@@ -11,8 +11,7 @@ from numpy.testing import assert_allclose
 
 from qg_jax.evaluation.predictor import Predictor
 from qg_jax.runtime import devices, tuning
-from qg_jax.training.dispatch import dispatcher_for
-from qg_jax.training.step import Schedule, TrainStep
+from qg_jax.training.feed import Schedule
 from tests import runs, toy
 
 SETTINGS = toy.changed(scst={"samples": 2, "clip_norm": 1e9}, xent={"clip_norm": 1e9})
@@ -33,18 +32,13 @@ def set_up(settings, parts):
 
 @functools.cache
 def step(stage, settings=SETTINGS, forms="cpu"):
-    architecture, frozen, batch = set_up(settings, settings.accumulation_steps)
+    architecture, _, batch = set_up(settings, settings.accumulation_steps)
+    params, schedule = toy.weights(settings.model)[1], [Schedule(5, 1e-3, 0.5)]
     with tuning.forced(tuning.PLATFORMS[forms]):
-        train_step = TrainStep(stage, settings, architecture, toy.vectors())
-    dispatcher = dispatcher_for(train_step)
-    state = dispatcher.hold(train_step.fresh_state(toy.weights(settings.model)[1]))
-    fed = dispatcher.feed(batch, train_step.limits(batch), [Schedule(5, 1e-3, 0.5)])
-    state, pending = dispatcher(state, frozen, fed, range(1))
-    metrics = {name: np.float32(x) for name, x in dispatcher.read(pending, range(1))[0].items()}
+        state, (found,) = toy.trained(stage, settings, architecture, params, batch, schedule)
+    metrics = {name: np.float32(x) for name, x in found.items()}
     # After one step, Adam's first moment is a tenth of the gradient.
-    gradient = {
-        name: 10 * moment for name, moment in dispatcher.named(state).optimizer[1].mu.items()
-    }
+    gradient = {name: 10 * moment for name, moment in state.optimizer[1].mu.items()}
     return jax.device_get(gradient | metrics)
 
 
@@ -83,9 +77,10 @@ def test_four_devices_give_the_gradient_of_one(tmp_path):
     assert_close(np.load(tmp_path / "four.npz"), one, 2e-4)
 
 
-def test_accumulating_gives_the_whole_batchs_gradient():
+@pytest.mark.parametrize("stage", ["xent", "scst"])
+def test_accumulating_gives_the_whole_batchs_gradient(stage):
     assert_close(
-        step("xent", dataclasses.replace(SETTINGS, accumulation_steps=4)), step("xent"), 2e-4
+        step(stage, dataclasses.replace(SETTINGS, accumulation_steps=4)), step(stage), 2e-4
     )
 
 

@@ -3,7 +3,9 @@
 import dataclasses
 import signal
 import threading
+import time
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -13,12 +15,12 @@ from qg_jax.data.grouping import Grouping, loads
 from qg_jax.data.order import TrainingOrder
 from qg_jax.errors import Stopped
 from qg_jax.evaluation.predict import search_size
-from qg_jax.runtime import compiler, tuning
+from qg_jax.runtime import compiler, devices, tuning
 from qg_jax.settings import Settings
+from qg_jax.stored.workdir import Workdir
 from qg_jax.training.curves import read_curves
-from qg_jax.training.dispatch import StepLoop
-from qg_jax.training.flat import FlatLayout
-from qg_jax.training.workdir import Workdir
+from qg_jax.training.optimizer import FlatLayout
+from qg_jax.training.step import TrainStep
 from tests.runs import metrics_of, steps_in
 
 
@@ -67,7 +69,7 @@ def test_an_accelerators_run_has_the_cpus_curve_and_resumes_bit_for_bit(
     cli, tiny, original, tmp_path, monkeypatch
 ):
     monkeypatch.setenv(tuning.VARIABLE, "gpu")
-    flags, feed = [*tiny, "--config.scst.max_steps=0"], StepLoop.feed
+    flags, feed = [*tiny, "--config.scst.max_steps=0"], TrainStep.feed
 
     def run(name, steps, *more):
         return cli(*flags, "--workdir", tmp_path / name, f"--config.xent.max_steps={steps}", *more)
@@ -77,19 +79,65 @@ def test_an_accelerators_run_has_the_cpus_curve_and_resumes_bit_for_bit(
     for tag in ("loss", "weight_norm", "forcing"):
         assert_allclose(list(ours[tag].values()), list(wanted[tag].values())[:19], rtol=1e-3)
 
-    def poisoned(self, batches, limits, schedule):
+    def poisoned(self, batches, schedule):
         spoilt = [one._replace(learning_rate=np.nan) if one.step == 12 else one for one in schedule]
-        return feed(self, batches, limits, spoilt)
+        return feed(self, batches, spoilt)
 
     assert run("broken", 3)[0] == 0  # In the middle of a dispatch, as is the fault.
     with monkeypatch.context() as patch:
-        patch.setattr(StepLoop, "feed", poisoned)
+        patch.setattr(TrainStep, "feed", poisoned)
         status, _, error = run("broken", 19)
     assert status == 1 and "weight norm is not finite (nan) at step 13 of xent" in error
     assert steps_in(tmp_path / "broken" / "checkpoints" / "xent") == [3]
     assert run("broken", 19)[0] == 0
     whole, broken = (metrics_of(tmp_path / name)["run"] for name in ("whole", "broken"))
     assert whole["final_weights_sha256"] == broken["final_weights_sha256"]
+
+
+def test_scst_compiles_while_the_first_stage_trains_and_one_too_large_stops_it(
+    cli, tiny, tmp_path, monkeypatch
+):
+    monkeypatch.setenv(tuning.VARIABLE, "gpu")
+    monkeypatch.setattr(compiler, "cores", lambda: 2)
+    flags = *tiny, "--workdir", tmp_path, "--config.xent.max_steps=40", "--config.scst.max_steps=2"
+    call, compile_, compiled = TrainStep.__call__, TrainStep.compile, threading.Event()
+    limits = [1000]
+
+    def compiling(self, *arguments):
+        if self.stage == "scst" and limits:
+            monkeypatch.setattr(devices, "memory_limit", limits.pop)
+        try:
+            compile_(self, *arguments)
+        finally:
+            monkeypatch.setattr(devices, "memory_limit", lambda: None)
+            if self.stage == "scst":
+                compiled.set()
+
+    def stepping(self, *arguments):
+        assert compiled.wait(200), "SCST must compile before the first stage goes on"
+        time.sleep(0.2)
+        assert self.stage == "xent" or self.compile_seconds
+        return call(self, *arguments)
+
+    monkeypatch.setattr(TrainStep, "compile", compiling)
+    monkeypatch.setattr(TrainStep, "__call__", stepping)
+    status, _, error = cli(*flags)
+    assert status == 1 and "ran out of memory (a step needs" in error
+    assert f"--config.accumulation_steps=2 and --workdir={tmp_path}" in error
+    assert all(step < 20 for step in steps_in(tmp_path / "checkpoints" / "xent"))
+    assert cli(*flags)[0] == 0
+    assert (metrics_of(tmp_path)["run"]["reward"], Workdir(tmp_path).settings().scst.reward) == (
+        "device",
+        "device",
+    )
+
+
+def test_running_out_of_memory_in_a_step_is_a_message(cli, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        TrainStep, "__call__", lambda *_: jax.numpy.zeros(2**57).block_until_ready()
+    )
+    status, _, error = cli(*tiny, "--workdir", tmp_path)
+    assert status == 1 and "ran out of memory" in error and "accumulation_steps=2" in error
 
 
 def test_weights_that_decay_or_are_pretrained_keep_their_rules_in_a_flat_state():
@@ -102,6 +150,10 @@ def test_weights_that_decay_or_are_pretrained_keep_their_rules_in_a_flat_state()
         "a.kernel": 12,
         "bert.bias": 22,
     }
+    np.testing.assert_equal(layout.split(flat), weights)
+    layout = FlatLayout(weights, names[-2:], most=7)
+    flat = layout.join(weights)
+    assert set(flat) == set(names) - {"b.bias"}
     np.testing.assert_equal(layout.split(flat), weights)
 
 

@@ -1,7 +1,6 @@
 """The real training steps, on sets small enough to learn."""
 
 import dataclasses
-from contextlib import closing
 
 import jax
 import numpy as np
@@ -16,7 +15,7 @@ from qg_jax.objectives.rewards.host import Reward
 from qg_jax.objectives.rewards.pool import RewardPool
 from qg_jax.runtime import devices
 from qg_jax.text.vocab import END, without_end
-from qg_jax.training.step import Schedule, TrainStep
+from qg_jax.training.feed import Schedule
 from tests import toy
 
 SETTINGS = toy.changed(
@@ -33,18 +32,9 @@ ARCHITECTURE = Architecture(SETTINGS.model, toy.VOCABULARY, 16)
 
 
 def train(stage, params, steps, rate, settings=SETTINGS):
-    train_step = TrainStep(stage, settings, ARCHITECTURE, VECTORS)
-    state, frozen = devices.replicate(
-        (train_step.fresh_state(params), ARCHITECTURE.frozen(VECTORS.table))
-    )
-    history = []
-    with closing(train_step):
-        for step in range(steps):
-            state, metrics = train_step(
-                state, frozen, train_step.feed(BATCH), Schedule(step, rate, 0.75)
-            )
-            history.append(jax.device_get(metrics))
-    return state, history
+    schedule = [Schedule(step, rate, 0.75) for step in range(steps)]
+    state, history = toy.trained(stage, settings, ARCHITECTURE, params, BATCH, schedule, VECTORS)
+    return devices.replicate(state), history
 
 
 def test_it_memorises_16_examples_and_copies_their_names():
@@ -94,10 +84,6 @@ def test_the_best_beam_stands_in_for_an_unfilled_one():
     found = jax.jit(lambda m: roll_out(m, m.encode(batch, None), batch, limits))(toy.model())
     assert found.tokens.shape[1] == 1 + decode.beam_size > 2
     assert (found.tokens[batch.weight > 0, :, 0] == END).all()
-
-
-def test_a_greedy_baseline_keeps_its_random_samples():
-    assert not toy.changed(scst={"beam_samples": True, "baseline": "greedy"}).scst.searches_by_beam
 
 
 def test_an_update_is_adam_on_the_clipped_gradient():

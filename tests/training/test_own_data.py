@@ -19,7 +19,6 @@ from qg_jax.data.vectors import WordVectors
 from qg_jax.errors import UserError
 from qg_jax.export.folder import SavedModel, load_model, save_model
 from qg_jax.models.architecture import Architecture
-from qg_jax.runtime.provenance import weights_digest
 from qg_jax.settings import Settings
 from qg_jax.text.vocab import FIRST_WORD
 from qg_jax.training import warm_start
@@ -120,16 +119,12 @@ def test_a_run_outlives_the_bundled_weights_that_it_began_from(
     assert cli(*flags, "--workdir", stopped, "--stop_after_minutes=1e-6")[0] == 0
     shutil.rmtree(folder)
     save_model(folder, old._replace(params={name: -x for name, x in old.params.items()}))
-    monkeypatch.setattr(warm_start, "_EARLIER_BUNDLED", [weights_digest(old.params)])
     assert "its starting model changed" in cli(*flags, "--workdir", stopped)[2]  # A user's own.
 
     monkeypatch.setattr(warm_start, "BUNDLED", folder)
-    record = json.loads((stopped / "config.json").read_text())
-    record["run"].pop("dev_before", None)
-    (stopped / "config.json").write_text(json.dumps(record))
     assert cli(*flags, "--workdir", stopped)[0] == cli(*flags, "--workdir", whole)[0] == 0
     ours, wanted = metrics_of(stopped), metrics_of(whole)
-    assert ours["run"]["resumed_from"] and "dev_before" not in ours and "dev_before" in wanted
+    assert ours["run"]["resumed_from"] and ours["dev_before"] == wanted["dev_before"]
     assert ours["run"]["final_weights_sha256"] == wanted["run"]["final_weights_sha256"]
 
 

@@ -6,16 +6,12 @@ import shutil
 import numpy as np
 import pytest
 
+from qg_jax.export.folder import load_model
 from qg_jax.objectives.settings import StageSettings
-from qg_jax.training.integrity import damage
-from qg_jax.training.optimizers import learning_rate_schedule
-from qg_jax.training.workdir import Workdir
+from qg_jax.stored.workdir import Workdir
+from qg_jax.training.optimizer import learning_rate_schedule
+from qg_jax.training.results import damage
 from tests.runs import ROOT, contents, metrics_of
-
-
-def edit_json(path, change):
-    change(value := json.loads(path.read_text()))
-    path.write_text(json.dumps(value))
 
 
 def flip_a_bit(path):
@@ -41,13 +37,10 @@ def test_a_decay_that_has_begun_keeps_its_limit(cli, tiny, tmp_path):
     flags += ("--config.scst.max_steps=0",)
     assert cli(*flags, "--config.xent.max_steps=8", "--stop_after_minutes=1e-6")[0] == 0
     assert cli(*flags, "--config.xent.max_steps=4")[0] == 0  # After one step it may still change.
-    for is_of_an_older_release in (False, True):
-        if is_of_an_older_release:
-            edit_json(tmp_path / "config.json", lambda config: config["run"].pop("decay_limits"))
-        before = contents(tmp_path)
-        status, _, error = cli(*flags, "--config.xent.max_steps=8")
-        assert status == 2 and "falls to 0 at step 4" in error and "init_from" in error
-        assert contents(tmp_path) == before
+    before = contents(tmp_path)
+    status, _, error = cli(*flags, "--config.xent.max_steps=8")
+    assert status == 2 and "falls to 0 at step 4" in error and "init_from" in error
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize(
@@ -57,11 +50,11 @@ def test_a_decay_that_has_begun_keeps_its_limit(cli, tiny, tmp_path):
 def test_any_change_to_a_result_is_noticed(finished, name):
     assert damage(Workdir(finished)) is None
     flip_a_bit(finished / name)
-    assert damage(Workdir(finished)).path == finished / name.partition("/")[0]
+    assert f"{finished / name} does not match" in damage(Workdir(finished))
     (finished / name).unlink()
-    assert "is missing" in damage(Workdir(finished)).cause
+    assert "is missing" in damage(Workdir(finished))
     (finished / "metrics.json").write_text("{")
-    assert damage(Workdir(finished)).path == finished / "metrics.json"
+    assert "metrics.json is damaged" in damage(Workdir(finished))
 
 
 @pytest.mark.parametrize("version", ["v1", "v2"])
@@ -69,7 +62,7 @@ def test_a_workdir_without_checksums_is_whole_until_its_model_is_cut(tmp_path, v
     workdir = Workdir(shutil.copytree(ROOT / "tests/formats" / version / "workdir", tmp_path / "w"))
     assert damage(workdir) is None
     (workdir.model / "model.safetensors").write_bytes(b"")
-    assert damage(workdir).path == workdir.model
+    assert f"{workdir.model} is damaged" in damage(workdir)
 
 
 def test_a_damaged_model_is_made_again_from_the_checkpoints(cli, tiny, original, finished):
@@ -83,15 +76,78 @@ def test_a_damaged_model_is_made_again_from_the_checkpoints(cli, tiny, original,
     assert status == 0 and "made again" in error and "finished already" not in error
     whole, mended, kept = (
         (folder / "model.safetensors").read_bytes()
-        for folder in (original / "model", workdir / "model", workdir / "model.damaged-1")
+        for folder in (original / "model", workdir / "model", workdir / "earlier/1/model")
     )
     assert whole == mended != kept and metrics_of(workdir) == metrics_of(original)
 
 
-def test_a_choice_by_greedy_search_is_made_again(cli, tiny, original, finished):
-    edit_json(finished / "metrics.json", lambda metrics: metrics["run"].pop("dev_bleu4_by_stage"))
-    assert cli(*tiny, "--workdir", finished)[0] == 0
-    assert metrics_of(finished) == metrics_of(original)
+@pytest.mark.parametrize("gone", ["", "xent", "scst-*"])
+def test_a_finished_run_outlives_its_checkpoints(cli, tiny, finished, gone):
+    for folder in list(finished.glob(f"checkpoints/{gone}".rstrip("/"))):
+        shutil.rmtree(folder)
+    before, command = contents(finished), (*tiny, "--workdir", finished)
+    status, out, error = cli(*command, "--config.accumulation_steps=2")
+    assert status == 0 and "finished already" in error
+    assert json.loads(out)["test"] == metrics_of(finished)["test"]
+    for key in ("xent.max_steps=70", "decode.beam_size=2"):
+        status, _, error = cli(*command, f"--config.{key}")
+        assert status == 2 and "are gone" in error and f"init_from={finished}" in error
+    assert contents(finished) == before
+    (finished / "metrics.json").unlink()
+    assert gone == "scst-*" or "are gone" in cli(*command)[2]
+
+
+def test_a_run_goes_on_with_any_key_that_its_steps_did_not_depend_on(cli, tiny, original, tmp_path):
+    command = *tiny, "--workdir", (workdir := tmp_path / "run")
+    assert cli(*command, "--config.scst.wmd_weight=7", "--stop_after_minutes=1e-6")[0] == 0
+    files = dict(flag.removeprefix("--config.").split("=") for flag in tiny[1:])
+    moved = shutil.copy(files["data.train"], tmp_path / "moved.jsonl")
+    keys = "checkpoint_minutes=9", "decode.beam_size=2", "xent.stop_after=20", f"data.train={moved}"
+    assert cli(*command, *(f"--config.{key}" for key in keys))[0] == 0
+    narrow, wanted = metrics_of(workdir), metrics_of(original)
+    assert narrow["run"]["final_weights_sha256"] == wanted["run"]["final_weights_sha256"]
+    assert load_model(workdir).settings.decode.beam_size == 2
+
+    assert cli(*command, "--config.accumulation_steps=2")[0] == 0  # With the usual beam again.
+    assert metrics_of(workdir)["test"] == wanted["test"]
+    assert metrics_of(workdir / "earlier" / "1") == narrow
+    assert cli(*command, f"--config.data.test={files['data.dev']}")[0] == 0
+    assert metrics_of(workdir)["test"] == wanted["dev"] != wanted["test"]
+
+
+def test_a_run_keeps_what_auto_became(cli, tiny, finished, monkeypatch):
+    monkeypatch.setenv("QG_JAX_FORMS", "gpu")
+    flags = *tiny, "--config.dtype=auto", "--dry_run", "--workdir"
+    for workdir, wanted in ((finished, "float32 host"), (finished / "new", "bfloat16 device")):
+        found = json.loads(cli(*flags, workdir)[1])["config"]
+        assert [found["dtype"], found["scst"]["reward"]] == wanted.split()
+
+
+def test_an_unfinished_run_gives_its_best_checkpoint(cli, tiny, original, tmp_path, monkeypatch):
+    workdir = tmp_path / "run"
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("qg_jax.training.results.finish", interrupt)
+        assert cli(*tiny, "--workdir", workdir)[0] == 130
+    stages = metrics_of(original)["run"]["stages"]
+    stage = max(reversed(stages), key=lambda name: stages[name]["best_bleu4"])
+    step, said = stages[stage]["best_step"], "has not finished. Using its best checkpoint so far"
+    checkpoints = Workdir(original).checkpoints(Workdir(original).stage_folder(stage))
+    wanted = checkpoints._read(step)[0]
+    for name, weight in load_model(shutil.copytree(workdir, tmp_path / "moved")).params.items():
+        np.testing.assert_array_equal(weight, wanted[f"params.{name}"])
+    status, out, error = cli("generate", "--model", workdir, "--text=Ida left.", "--answer=Ida")
+    assert status == 0 and out and f"{said}: step {step} of {stage}" in error
+
+    keys = f"init_from={workdir}", "xent.max_steps=2", "scst.max_steps=0"
+    further = *tiny, *(f"--config.{key}" for key in keys), "--workdir", tmp_path / "further"
+    status, _, error = cli(*further)
+    assert status == 0 and said in error
+    assert cli(*tiny, "--workdir", workdir)[0] == 0 and not (workdir / "frozen").exists()
+    assert "finished already" in cli(*further)[2]
 
 
 def test_a_dry_run_resolves_the_config_and_fetches_and_writes_nothing(cli, tmp_path, empty_cache):

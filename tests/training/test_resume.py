@@ -2,7 +2,7 @@
 
 import signal
 
-from qg_jax.training.checkpoints import Checkpoints
+from qg_jax.stored.checkpoints import Checkpoints
 from tests.runs import metrics_of, outcome, python, steps_in
 
 

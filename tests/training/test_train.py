@@ -21,10 +21,10 @@ from qg_jax.evaluation.predictions import read_predictions, score_predictions
 from qg_jax.export.folder import load_model
 from qg_jax.objectives.settings import StageSettings
 from qg_jax.runtime import assets
+from qg_jax.stored.checkpoints import Checkpoints, Progress
+from qg_jax.stored.workdir import Workdir
 from qg_jax.training import stage
-from qg_jax.training.checkpoints import Checkpoints, Progress
 from qg_jax.training.step import TrainStep
-from qg_jax.training.workdir import Workdir
 from tests.runs import contents, metrics_of, steps_in
 
 
@@ -127,6 +127,10 @@ def test_a_finished_run_reports_again_with_no_spacy(tiny, finished):
     [
         ("--config.model.hops=2", "model.hops is 1 there, not 2"),
         ("--config.seed=1", "seed is 0 there"),
+        ("--config.dtype=bfloat16", "dtype is 'float32' there"),
+        ("--config.scst.learning_rate=1", "scst.learning_rate is 1e-05 there"),
+        ("--config.decode.max_words=11", "decode.max_words is 12 there"),
+        ("--config.scst.max_steps=0", "past scst.max_steps"),
         ("--config.xent.max_steps=10", "past xent.max_steps"),
         ("--config.scst.max_steps=2", "past scst.max_steps"),
     ],
@@ -180,15 +184,13 @@ def test_stage_two_starts_from_the_best_and_a_worse_one_is_not_exported(
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_checkpoint(cli, tiny, finished, monkeypatch):
-    call = TrainStep.__call__
+    feed = TrainStep.feed
 
-    def poisoned(self, state, frozen, parts, schedule):
-        if schedule.step == 62:
-            batch = parts[0].batch
-            parts = self.feed(batch._replace(weight=batch.weight * np.float32(3e38)))
-        return call(self, state, frozen, parts, schedule)
+    def poisoned(self, batch, schedule):
+        scale = np.float32(3e38 if schedule[0].step == 62 else 1)
+        return feed(self, batch._replace(weight=batch.weight * scale), schedule)
 
-    monkeypatch.setattr(TrainStep, "__call__", poisoned)
+    monkeypatch.setattr(TrainStep, "feed", poisoned)
     before = contents(finished / "checkpoints")
     status, _, error = cli(*tiny, "--workdir", finished, "--config.xent.max_steps=70")
     assert status == 1 and "loss is not finite" in error and "at step 63 of xent" in error
@@ -201,14 +203,16 @@ def test_a_time_limit_stops_with_status_0_after_some_progress(cli, tiny, tmp_pat
     assert (status, out) == (0, "") and "same command again" in error
     assert steps_in(tmp_path / "checkpoints" / "xent") == [1]
     assert not (tmp_path / "metrics.json").exists()
+    status, _, error = cli("evaluate", "--model", tmp_path)
+    assert status == 0 and "step 1 of xent, not yet scored" in error
 
 
 @pytest.mark.parametrize(
     ("name", "edit", "message"),
     [
         ("config.json", ('"hidden_size": 16', '"hidden_size": 18'), "another architecture"),
-        ("config.json", ('"format_version": 2', '"format_version": 9'), "format version 9"),
-        ("vocab.json", ('"words": [', '"words": ["extra",'), "vocab.json gives"),
+        ("config.json", ('"format_version": 3', '"format_version": 9'), "format version 9"),
+        ("vocab.json", ('"words": [', '"words": ["extra",'), "vocab.json does not match"),
         ("model.safetensors", ("F32", "???"), "is damaged"),
     ],
 )

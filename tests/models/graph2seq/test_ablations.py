@@ -11,9 +11,8 @@ from qg_jax import config
 from qg_jax.data.buckets import Shape
 from qg_jax.models.architecture import Architecture
 from qg_jax.models.graph2seq.graph import knn_aggregators
-from qg_jax.runtime import devices
 from qg_jax.studies import tables
-from qg_jax.training.step import Schedule, TrainStep
+from qg_jax.training.feed import Schedule
 from tests import paper, toy
 
 ROWS = toy.examples()
@@ -22,7 +21,7 @@ SWITCHES = [
     {"graph": "dynamic"},
     {"graph": "combined"},
     {"features": False},
-    {"unknown_words": "zero"},
+    {"unknown_words": "token"},
     *({"alignment": level} for level in ("word", "hidden", "none")),
     *({"graph_net": net} for net in ("forward", "backward", "gcn", "none")),
     {"graph": "combined", "graph_net": "gcn", "alignment": "none", "features": False},
@@ -122,17 +121,10 @@ def test_every_config_builds_and_takes_a_step(spec, tiny_bert):
     params = toy.by_name(architecture)
     params |= {name: x for name, x in architecture.pretrained.items() if name in params}
     stage = "scst" if spec.endswith("_rl") else "xent"
-    train_step, own = (
-        TrainStep(stage, settings, architecture, toy.vectors()),
-        getattr(settings, stage),
-    )
-    state, frozen = devices.replicate(
-        (train_step.fresh_state(params), architecture.frozen(toy.vectors().table))
-    )
+    own, frozen = getattr(settings, stage), architecture.frozen(toy.vectors().table)
     batch = toy.batch_of(ROWS, Shape(34 if "bert" in spec else 10, 3, 7), architecture=architecture)
-    state, metrics = train_step(
-        state, frozen, train_step.feed(batch), Schedule(0, 100 * own.learning_rate, 1)
-    )
+    schedule = [Schedule(0, 100 * own.learning_rate, 1)]
+    state, (metrics,) = toy.trained(stage, settings, architecture, params, batch, schedule)
     assert np.isfinite(metrics["loss"])
     assert bool(architecture.pretrained) == ("bert" in spec)
     for name, array in architecture.pretrained.items():

@@ -17,7 +17,7 @@ from qg_jax.errors import UserError
 from qg_jax.objectives.likelihood import CrossEntropy
 from qg_jax.objectives.settings import XentSettings
 from qg_jax.text.vocab import END, UNKNOWN
-from qg_jax.training import optimizers
+from qg_jax.training import optimizer
 from tests import paper, toy
 from tests.paper import cat
 
@@ -81,7 +81,7 @@ class Oracle(paper.Model):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"unknown_words": "zero"}, {"alignment": "none"}, {"graph_net": "none"}], ids=str
+    "changes", [{"unknown_words": "token"}, {"alignment": "none"}, {"graph_net": "none"}], ids=str
 )
 def test_the_loss_and_its_gradient_are_numpys(changes):
     settings = dataclasses.replace(toy.FAST, **changes)
@@ -130,15 +130,15 @@ def test_general_words_take_turns_with_the_training_words(tmp_path):
 def test_the_rate_rises_holds_and_falls_in_straight_lines():
     stage = XentSettings(max_steps=100, warmup_steps=10, decay_share=0.7)
     wanted = np.interp(range(100), [-1, 9, 30, 100], [0, 1, 1, 0])
-    assert_allclose([*map(optimizers.learning_rate_schedule(stage), range(100))], wanted, rtol=1e-5)
-    assert optimizers.learning_rate_schedule(XentSettings(max_steps=100))(99) == 1
-    assert optimizers.learning_rate_schedule(XentSettings())(123_456) == 1
+    assert_allclose([*map(optimizer.learning_rate_schedule(stage), range(100))], wanted, rtol=1e-5)
+    assert optimizer.learning_rate_schedule(XentSettings(max_steps=100))(99) == 1
+    assert optimizer.learning_rate_schedule(XentSettings())(123_456) == 1
     with pytest.raises(UserError, match=r"xent\.max_steps, so set that"):
         config.resolve("sta", {"xent.decay_share": "0.5"})
 
 
 def test_only_trained_kernels_decay():
     params = dict.fromkeys(["a.kernel", "a.bias", "bert.kernel"], np.float32(2))
-    optimizer = optimizers.directions(XentSettings(weight_decay=0.25), {"bert.kernel"})
-    found, _ = optimizer.update(jax.tree.map(np.zeros_like, params), optimizer.init(params), params)
+    adam = optimizer.directions(XentSettings(weight_decay=0.25), {"bert.kernel"})
+    found, _ = adam.update(jax.tree.map(np.zeros_like, params), adam.init(params), params)
     assert found == {"a.kernel": 0.5, "a.bias": 0, "bert.kernel": 0}

@@ -18,13 +18,12 @@ from qg_jax.evaluation.predictor import Predictor
 from qg_jax.models.architecture import Architecture
 from qg_jax.objectives.likelihood import CrossEntropy
 from qg_jax.objectives.settings import XentSettings
-from qg_jax.runtime import devices
 from qg_jax.studies import tables
 from qg_jax.text import placeholders
 from qg_jax.text.example import Example, Token
 from qg_jax.text.vocab import END, FIRST_WORD, UNKNOWN
-from qg_jax.training.optimizers import learning_rate_schedule
-from qg_jax.training.step import Schedule, TrainStep
+from qg_jax.training.feed import Schedule
+from qg_jax.training.optimizer import learning_rate_schedule
 from tests import poster, pretrained, toy
 from tests.runs import metrics_of
 
@@ -180,12 +179,8 @@ def test_every_config_builds_and_takes_a_step(name, tmp_path, tiny_bert):
         toy.vectors(vocabulary.size),
     )
     params = toy.by_name(architecture)
-    train_step = TrainStep(stage, settings, architecture, vectors)
-    state, frozen = devices.replicate(
-        (train_step.fresh_state(params), architecture.frozen(vectors.table))
-    )
-    batch = one_batch(ROWS, vocabulary, architecture)[1]
-    state, metrics = train_step(state, frozen, train_step.feed(batch), Schedule(0, 1e-3, 0.5))
+    batch, schedule = one_batch(ROWS, vocabulary, architecture)[1], [Schedule(0, 1e-3, 0.5)]
+    state, (metrics,) = toy.trained(stage, settings, architecture, params, batch, schedule, vectors)
     assert metrics["loss"] < 1000
     assert [key for key in params if (state.params[key] == params[key]).all()] == []
     assert ("contextual.gamma" in params) == ("elmo" in name)
