@@ -15,6 +15,7 @@ from qg_jax import config
 from qg_jax.cli import logs
 from qg_jax.cli.flags import Overrides
 from qg_jax.cli.parser import parse
+from qg_jax.cli.summary import Trained, summary
 from qg_jax.errors import Stopped, TrainingError, UserError
 from qg_jax.runtime import hosts, memory, stopping
 
@@ -50,7 +51,15 @@ def _execute(parsed: tuple[Namespace, Overrides]) -> None:
         with hosts.joined(hosts.Cluster(flags.coordinator, flags.num_processes, flags.process_id)):
             result = flags.run(flags, overrides)
     if hosts.is_leader() and result is not None:
-        print(json.dumps(result, indent=2))
+        _show(result)
+
+
+def _show(result: object) -> None:
+    if isinstance(result, Trained) and sys.stdout.isatty():
+        encoding = sys.stdout.encoding
+        print(summary(result).encode(encoding, "replace").decode(encoding))
+    else:
+        print(json.dumps(result.result if isinstance(result, Trained) else result, indent=2))
 
 
 def run() -> NoReturn:

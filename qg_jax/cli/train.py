@@ -14,6 +14,7 @@ from qg_jax.cli.flags import (
     minutes,
     required,
 )
+from qg_jax.cli.summary import Trained
 from qg_jax.runtime import hosts
 
 
@@ -39,4 +40,4 @@ def run(flags: Namespace, overrides: Overrides) -> Any:
 
     if flags.dry_run:
         return hosts.from_leader(describe_job, settings, workdir)
-    return train(settings, workdir, limit, flags.profile)
+    return Trained(train(settings, workdir, limit, flags.profile), workdir, settings.protocol)
