@@ -15,7 +15,7 @@ def planned(cli, tmp_path):
 
     def run(*flags):
         status, out, error = cli(
-            "sweep", "--config=demo", "--dry_run", "--workdir", tmp_path, *flags
+            "sweep", "--config=sta_rl", "--dry_run", "--workdir", tmp_path, *flags
         )
         return error if status else {name: row["config"] for name, row in json.loads(out).items()}
 

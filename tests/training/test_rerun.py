@@ -173,7 +173,7 @@ def test_a_dry_run_resolves_the_config_and_fetches_and_writes_nothing(cli, tmp_p
         ["model.elmo=true", "model.elmo_weights=/gone"],
     ],
 )
-@pytest.mark.parametrize("command", ["train --config=demo", "sweep --config=demo --table=seeds"])
+@pytest.mark.parametrize("command", ["train --config=sta", "sweep --config=sta --table=seeds"])
 def test_a_dry_run_names_a_file_that_is_absent(cli, command, keys):
     status, _, error = cli(*command.split(), "--dry_run", *(f"--config.{key}" for key in keys))
     assert status == 2 and "/gone" in error
