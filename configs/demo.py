@@ -1,4 +1,4 @@
-"""Both stages and the test in a few minutes: a small model on the built-in corpus."""
+"""Both of the paper's stages in about two minutes: the bundled model, on the built-in corpus."""
 
 from ml_collections import ConfigDict
 
@@ -6,17 +6,15 @@ from qg_jax.config import load
 
 
 def get_config() -> ConfigDict:
-    config = load("sta_rl")
-    config.data.split = "demo"
-    config.data.vocab_size = 250  # Leaves the invented names out, so that they must be copied.
-    config.batch_size = 16
-    config.buckets = 1
-    config.model.hidden_size = 96
-    config.model.word_dropout = 0.1
-    config.model.rnn_dropout = 0.1
-    config.xent.learning_rate = 3e-3
-    config.xent.max_steps = 300
-    config.xent.eval_every = 100
-    config.scst.max_steps = 30
-    config.decode.max_words = 16
+    config = load("finetune")
+    config.buckets = 1  # Each further shape would take longer to compile than it saves.
+    config.decode.max_words = 20
+    config.xent.max_steps = 50  # Two epochs. More fit the few questions too closely.
+
+    config.scst = load("fast").scst
+    config.scst.bleu = "sentence"  # The linear form's cost of a word is fitted to SQuAD.
+    config.scst.wmd_weight = 0.1
+    config.scst.max_steps = 75
+    config.scst.warmup_steps = 5
+    config.scst.eval_every = 25
     return config

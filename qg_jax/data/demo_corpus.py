@@ -1,95 +1,23 @@
-"""The demo's corpus: model-written sentence frames, filled with invented names.
+"""The demo's corpus: model-written sentences and questions, with other subjects in each part."""
 
-Dev and test use the training frames with other names. They show that the pipeline learns to
-pick a question form and to copy; their scores say nothing about real text.
-"""
-
-import random
+import itertools
+import tomllib
+from pathlib import Path
 
 from qg_jax.readers.row import Passage, Row
 
-_SIZES = {"train": 1200, "dev": 48, "test": 48}
-_SYLLABLES = "bar del fen gor hal ith jor kel lum mar nor pel quin ros sten tav ul ver wyn zar"
-_FILLERS = {
-    "building": "bridge library lighthouse mill theatre tower school harbour museum chapel",
-    "goods": "apples candles carpets clocks lanterns maps nets saddles violins wool",
-    "craft": "astronomy botany chemistry geometry law medicine music painting",
-    "animals": "bears eagles foxes herons otters owls seals wolves",
-    "material": "brick bronze granite iron marble oak sandstone steel",
-    "count": "three four five six seven eight nine twelve twenty forty",
-    "disaster": "fire flood storm landslide",
-    "month": "January March April June August October November December",
-}
-# A sentence, then the question for each slot that can be its answer.
-_FRAMES = {
-    "{person} built the {building} of {town} in {year}.": {
-        "person": "Who built the {building} of {town}?",
-        "year": "When did {person} build the {building}?",
-        "building": "What did {person} build in {year}?",
-    },
-    "In {year}, {person} sold {count} {goods} at the market in {town}.": {
-        "person": "Who sold {goods} in {town}?",
-        "count": "How many {goods} did {person} sell?",
-        "town": "Where did {person} sell {goods}?",
-    },
-    "{person} studied {craft} in {town} for {count} years.": {
-        "craft": "What did {person} study?",
-        "town": "Where did {person} study {craft}?",
-        "count": "For how many years did {person} study {craft}?",
-    },
-    "The {building} of {town} is made of {material}.": {
-        "material": "What is the {building} of {town} made of?",
-        "town": "Which town has a {building} made of {material}?",
-    },
-    "A {disaster} destroyed the old {building} of {town} in {month} {year}.": {
-        "disaster": "What destroyed the old {building} of {town}?",
-        "month": "In which month was the {building} destroyed?",
-        "year": "In what year was the {building} of {town} destroyed?",
-    },
-    "{person}, who was born in {town}, wrote {count} books about {animals}.": {
-        "town": "Where was {person} born?",
-        "count": "How many books did {person} write?",
-        "animals": "What did {person} write books about?",
-    },
-    "Every {month}, {animals} return to the lakes near {town}.": {
-        "month": "When do {animals} return to the lakes?",
-        "animals": "Which animals return to the lakes near {town}?",
-    },
-    "The people of {town} elected {person} as their mayor in {year}.": {
-        "person": "Who was elected mayor of {town}?",
-        "year": "When was {person} elected mayor?",
-    },
-    "Although it is small, {town} is famous for its {goods}.": {
-        "goods": "What is {town} famous for?",
-        "town": "Which town is famous for its {goods}?",
-    },
-    "After the {disaster} of {year}, {person} moved to {town} to teach {craft}.": {
-        "town": "Where did {person} move after the {disaster}?",
-        "craft": "What did {person} teach in {town}?",
-        "person": "Who moved to {town} to teach {craft}?",
-    },
-}
-
 
 def rows(part: str) -> list[Row]:
-    # Only `random()` is promised to give the same numbers in every Python.
-    draw = random.Random(f"demo {part}").random
+    """The subjects take turns, so that the first few rows are a fair sample."""
+    corpus = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+    subjects = (_rows_on(subject, sentences) for subject, sentences in corpus[part].items())
+    return [row for turn in itertools.zip_longest(*subjects) for row in turn if row]
 
-    def pick(choices: list[str]) -> str:
-        return choices[int(draw() * len(choices))]
 
-    def name() -> str:
-        return "".join(pick(_SYLLABLES.split()) for _ in range(3)).capitalize()
-
-    made = []
-    for n in range(1, _SIZES[part] + 1):
-        slots = {slot: pick(words.split()) for slot, words in _FILLERS.items()}
-        slots |= {"person": f"{name()} {name()}", "town": name()}
-        slots["year"] = str(1850 + int(draw() * 150))
-        frame = pick(list(_FRAMES))
-        asked = pick(list(_FRAMES[frame]))
-        start = len(frame[: frame.index(f"{{{asked}}}")].format(**slots))
-        question = _FRAMES[frame][asked].format(**slots)
-        answer = (start, start + len(slots[asked]))
-        made.append(Row(f"{part}-{n}", Passage(frame.format(**slots)), answer, question))
+def _rows_on(subject: str, sentences: dict[str, dict[str, str]]) -> list[Row]:
+    made: list[Row] = []
+    for sentence, questions in sentences.items():
+        for answer, question in questions.items():
+            span = (start := sentence.index(answer), start + len(answer))
+            made.append(Row(f"{subject}-{len(made) + 1}", Passage(sentence), span, question))
     return made

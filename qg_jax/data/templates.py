@@ -1,4 +1,4 @@
-"""The demo's corpus: model-written sentence frames, filled with invented names.
+"""`data.split=templates`: model-written sentence frames, filled with invented names.
 
 Dev and test use the training frames with other names. They show that the pipeline learns to
 pick a question form and to copy; their scores say nothing about real text.

@@ -11,6 +11,8 @@ from qg_jax.runtime import assets
 from qg_jax.settings import flatten
 from tests.runs import ROOT, outcome, python
 
+TUNED_BERT = "--config=sta --config.data.split=demo --config.model.bert=tuned"
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
@@ -48,7 +50,7 @@ from tests.runs import ROOT, outcome, python
         ("--config=ablations", "Name a row"),
         ("--config=ablations:gnn", "There is no row gnn"),
         ("--config=ablations:seq2seq --config.model.graph=dynamic", "needs a graph network"),
-        ("--config=demo --config.model.bert=tuned --config.model.bert_name=/gone", "nor a model's"),
+        (f"{TUNED_BERT} --config.model.bert_name=/gone", "nor a model's"),
         ("train extra --config=demo", "unrecognized arguments: extra"),
         ("--config=transformer:copy --config.model.graph=dynamic", "for the graph2seq family"),
         ("--config=sta --config.model.copy=false", "for the transformer family"),
@@ -84,7 +86,7 @@ from tests.runs import ROOT, outcome, python
         ("--config=demo --config.data.dev=gs://b/d.csv", "data.dev must be a path"),
         ("--config=demo --config.data.parser=gs://b/p", "data.parser must be a path"),
         ("--config=demo --config.data.vectors=gs://b/v", "data.vectors must be a path"),
-        ("--config=demo --config.model.bert=tuned --config.model.bert_name=gs://b", "not the URL"),
+        (f"{TUNED_BERT} --config.model.bert_name=gs://b", "not the URL"),
         ("--flagfile=gone.flags", "Unable to open flagfile"),
         ("--flagfile", "--flagfile with no argument"),
         ("score --verbosity=loud", "--verbosity=loud"),
