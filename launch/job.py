@@ -55,10 +55,12 @@ class Job(NamedTuple):
             for run in runs:
                 refuse_urls(flatten(run.settings))
             return cls(name, list(arguments), flags.config)
-        if flags.config is None and getattr(flags, "model", None) is None:
-            raise UserError("Give the job a --config, such as --config=sta_rl.")
-        if flags.config is None:
-            return cls("evaluate", list(arguments), None)
+        if flags.config is None:  # The stored one counts, which may exist only on the workers.
+            folder = flags.workdir if flags.command == "train" else flags.model
+            if folder is None:
+                raise UserError("Give the job a --config, such as --config=sta_rl.")
+            config.check_overrides(overrides)
+            return cls(folder.name or flags.command, list(arguments), None)
         refuse_urls(flatten(config.resolve(flags.config, overrides)))
         return cls(config.run_name(flags.config, overrides), list(arguments), flags.config)
 

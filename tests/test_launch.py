@@ -71,6 +71,11 @@ def test_a_slurm_dry_run_prints_the_script_and_writes_nothing(launch, tmp_path):
     assert all(task[4:7] == JOB and "FIRST-NODE" in task[-3] for task in tasks)
 
 
+def test_a_run_is_launched_again_by_its_workdir_alone(launch):
+    status, out, _ = launch("slurm", "--workdir=runs/begun", "--dry_run")
+    assert status == 0 and "--job-name=begun\n" in out and out.endswith("--workdir=runs/begun\n")
+
+
 def test_a_warned_slurm_task_requeues_only_after_its_run_has_saved(tmp_path, monkeypatch):
     saved, requeued = tmp_path / "saved", []
     body = f"""
@@ -146,6 +151,7 @@ def test_the_pinned_versions_lie_within_the_declared_ranges():
         ("local --config=sta --gpus=3", "3 GPUs do not divide"),
         ("slurm --config=sta --config.sed=1", "Did you mean seed?"),
         ("slurm --config=sta --minutes=2", "must be shorter than --minutes"),
+        ("slurm --workdir=begun --config.sed=1", "Did you mean seed?"),
         ("slurm --flagfile=gone", "Unable to open flagfile"),
         ("slurm --config=sta --verbosity=loud", "--verbosity=loud"),
         ("slurm --config=sta", "There is no sbatch"),

@@ -19,7 +19,7 @@ from qg_jax.runtime import hosts
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    add_config(parser)
+    add_config(parser, unless_given="by default that of the run in --workdir")
     add_workdir(parser)
     parser.add_argument("--profile", action="store_true", help="trace five steps of each stage")
     add_dry_run(parser)

@@ -18,6 +18,7 @@ TUNED_BERT = "--config=sta --config.data.split=demo --config.model.bert=tuned"
     ("arguments", "message"),
     [
         ("", "train needs --config"),
+        ("--workdir=empty", "empty holds no run"),
         ("fly", "invalid choice: 'fly'"),
         ("--config=nope.py", "There is no config nope.py"),
         ("--config=demo --wrokdir=x", "unrecognized arguments: --wrokdir"),
