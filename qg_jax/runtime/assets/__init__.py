@@ -10,12 +10,7 @@ from qg_jax.runtime.assets.cache import (
 )
 from qg_jax.runtime.assets.downloads import download, downloads_dir, find_data
 from qg_jax.runtime.assets.paths import local_path
-from qg_jax.runtime.assets.pipelines import (
-    fetch_pipeline,
-    locate_pipeline,
-    pipeline_identity,
-    version_hint,
-)
+from qg_jax.runtime.assets.pipelines import fetch_pipeline, locate_pipeline, pipeline_identity
 from qg_jax.runtime.assets.private import FOLDER_MODE
 
 __all__ = [
@@ -33,5 +28,4 @@ __all__ = [
     "pipeline_identity",
     "private_entry",
     "private_file",
-    "version_hint",
 ]

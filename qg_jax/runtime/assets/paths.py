@@ -1,6 +1,5 @@
 """Tells a path from a URL. `Path` would turn gs://bucket/run into a local folder named gs:."""
 
-import os
 import re
 from pathlib import Path
 
@@ -23,6 +22,4 @@ def local_path(text: str, what: str) -> Path:
             "Use a local path and copy the files yourself, "
             f"or mount the storage{tool} and give a path under the mount."
         )
-    if os.path.exists(Path(text)):  # noqa: PTH110  Path.exists raises on a name that is too long.
-        message += f" An earlier run took it for the local path {Path(text).absolute()}."
     raise UserError(message)

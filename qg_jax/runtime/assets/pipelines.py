@@ -5,7 +5,6 @@ Versions differ in their vector tables, so a model cannot take new words from an
 
 import importlib.util
 import logging
-import os
 import re
 import sys
 from collections.abc import Iterator
@@ -23,8 +22,6 @@ from qg_jax.runtime.files import read_json, staged
 log = logging.getLogger(__name__)
 
 VERSION = "3.8.0"
-_VERSIONS_VARIABLE = "QG_JAX_PIPELINES"
-_HUB_VERSION = "3.7.1"  # What release 0.2.0 fetched, where it could reach huggingface.co.
 _PUBLISHED = re.compile(r"en_core_web_(?:sm|md|lg|trf)")
 _NUMBER = re.compile(r"\d+\.\d+\.\d+")
 
@@ -32,7 +29,7 @@ _NUMBER = re.compile(r"\d+\.\d+\.\d+")
 def pipeline_identity(name: str) -> str:
     """What a fingerprint says of a pipeline. A host that only trains need not have it."""
     if _PUBLISHED.fullmatch(name):
-        return f"{name}-{_wanted_version(name)}"
+        return f"{name}-{VERSION}"
     folder = _own_pipeline(name)
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     return f"{folder.name}-{fingerprint([file_digest(path) for path in files])}"
@@ -49,35 +46,7 @@ def locate_pipeline(name: str) -> Path | None:
     """The same without downloading. None stands for a pipeline that would be."""
     if not _PUBLISHED.fullmatch(name):
         return _own_pipeline(name)
-    return next((x for x in _candidates(name) if _version_of(x) == _wanted_version(name)), None)
-
-
-def version_hint(*names: str) -> str:
-    """To end an error about a run or a model that may come from other versions of `names`."""
-    wanted = {name: _wanted_version(name) for name in names if _PUBLISHED.fullmatch(name)}
-    if not wanted:
-        return ""
-    used = " and ".join(f"{name} {version}" for name, version in wanted.items())
-    if set(wanted.values()) != {VERSION}:
-        return f" This job uses {used}, by {_VERSIONS_VARIABLE}. Unset that to use {VERSION}."
-    older = ",".join(f"{name}=={_HUB_VERSION}" for name in wanted)
-    return (
-        f" This job uses {used}. For work begun with {_HUB_VERSION}, which qg_jax used to fetch, "
-        f"set {_VERSIONS_VARIABLE}={older}."
-    )
-
-
-def _wanted_version(name: str) -> str:
-    versions = {}
-    for entry in os.environ.get(_VERSIONS_VARIABLE, "").replace(",", " ").split():
-        pipeline, _, version = entry.partition("==")
-        if not (_PUBLISHED.fullmatch(pipeline) and _NUMBER.fullmatch(version)):
-            raise UserError(
-                f"{_VERSIONS_VARIABLE} must list published pipelines with their versions, as in "
-                f"en_core_web_sm=={_HUB_VERSION},en_core_web_lg=={_HUB_VERSION}, not {entry!r}."
-            )
-        versions[pipeline] = version
-    return versions.get(name, VERSION)
+    return next((x for x in _candidates(name) if _version_of(x) == VERSION), None)
 
 
 def _candidates(name: str) -> Iterator[Path]:
@@ -109,53 +78,36 @@ def _own_pipeline(name: str) -> Path:
 
 
 def _published_pipeline(name: str) -> Path:
-    version = _wanted_version(name)
     for folder in _candidates(name):
-        if (found := _version_of(folder)) == version:
+        if (found := _version_of(folder)) == VERSION:
             return folder
         if not folder.is_relative_to(cache_dir()):
-            log.warning("Not using %s: its version is %s, not %s", folder, found, version)
-    target = cache_dir() / "spacy" / (name if version == VERSION else f"{name}-{version}")
-    make_room(target)
+            log.warning("Not using %s: its version is %s, not %s", folder, found, VERSION)
+    make_room(target := cache_dir() / "spacy" / f"{name}-{VERSION}")
     with filelock.FileLock(target.with_name(f".{name}.lock")):
         # Another job may have fetched it while this one waited.
-        if _version_of(target) != version or not (target / "config.cfg").is_file():
-            _download(name, version, target)
+        if _version_of(target) != VERSION or not (target / "config.cfg").is_file():
+            _download(name, target)
     return target
 
 
-def _download(name: str, version: str, target: Path) -> None:
+def _download(name: str, target: Path) -> None:
     failures = []
     for source in releases.sources():
-        log.info("Fetching %s %s from %s", name, version, source)
+        log.info("Fetching %s %s from %s", name, VERSION, source)
         try:
             with staged(target) as scratch:
-                releases.fetch(source, name, version, scratch)
-                if (found := _version_of(scratch)) != version:
+                releases.fetch(source, name, VERSION, scratch)
+                if (found := _version_of(scratch)) != VERSION:
                     raise OSError(f"it supplied version {found}")
-                _set_aside(name, target)
         except OSError as error:
             cause = str(error).partition("\n")[0]
             failures.append(f"{source}: {cause}")
             log.info("That failed: %s", cause)
         else:
             return
-    cached = f" The one in {target} is version {found}." if (found := _version_of(target)) else ""
     raise UserError(
-        f"Version {version} of the spaCy pipeline {name} is not installed and could not be fetched "
-        f"({'; '.join(failures)}).{cached} Point {releases.SOURCE_VARIABLE} to a mirror, or "
-        f"install it with:\n  {sys.executable} -m pip install {releases.wheel_url(name, version)}"
+        f"Version {VERSION} of the spaCy pipeline {name} is not installed and could not be fetched "
+        f"({'; '.join(failures)}). Point {releases.SOURCE_VARIABLE} to a mirror, or "
+        f"install it with:\n  {sys.executable} -m pip install {releases.wheel_url(name, VERSION)}"
     )
-
-
-def _set_aside(name: str, folder: Path) -> None:
-    """Another version is kept under its number, for the runs that began with it."""
-    if not folder.exists():
-        return
-    version = _version_of(folder)
-    kept = folder.with_name(f"{name}-{version}")
-    if version and (folder / "config.cfg").is_file() and not kept.exists():
-        folder.rename(kept)
-        log.warning("The cache held %s %s. That is now in %s", name, version, kept)
-    else:
-        log.warning("Replacing %s, which is damaged or of another version", folder)
