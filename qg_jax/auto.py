@@ -6,7 +6,7 @@ from qg_jax.settings import Settings, flatten, with_values
 
 
 def resolved(settings: Settings) -> Settings:
-    on_device = tuning.current().rewards_on_device and not settings.scst.needs_host
+    on_device = tuning.current().rewards_on_device and not settings.scst.host_terms
     fastest = {
         "dtype": "bfloat16" if tuning.has_bfloat16() else "float32",
         "scst.reward": "device" if on_device else "host",

@@ -63,10 +63,8 @@ class ScstSettings(StageSettings):
                 "scst.beam_samples needs scst.baseline=samples, since beams are compared with each "
                 "other. Set that, or scst.beam_samples=false."
             )
-        if self.reward == "device" and self.agreement_weight:
-            raise UserError("scst.agreement_weight needs scst.reward=host.")
-        if self.reward == "device" and (weighted := self.terms):
-            raise UserError(f"The reward term {weighted[0]} needs scst.reward=host.")
+        if self.reward == "device" and self.host_terms:
+            raise UserError(f"scst.{self.host_terms[0]}_weight needs scst.reward=host.")
 
     @property
     def linear_cost(self) -> float | None:
@@ -74,9 +72,9 @@ class ScstSettings(StageSettings):
         return self.word_cost if self.bleu == "linear" else None
 
     @property
-    def needs_host(self) -> bool:
-        """Whether a term of the reward has no form for the device."""
-        return bool(self.agreement_weight or self.terms)
+    def host_terms(self) -> list[str]:
+        """The terms of the reward that are in use, and have no form for the device."""
+        return ["agreement"] * bool(self.agreement_weight) + self.terms
 
     @property
     def terms(self) -> list[str]:
