@@ -96,8 +96,15 @@ def replicate(tree: Any) -> Any:
     return jax.device_put(jax.device_get(tree), _sharding())
 
 
+def blank(tree: Any) -> Any:
+    """Zeros of the same shapes, on the host. They take no memory."""
+    return jax.tree.map(lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), tree)
+
+
 def as_replicated(tree: Any) -> Any:
     """What `replicate` would give, but without the arrays: enough to compile for."""
+    if jax.process_count() > 1:  # pmap then lowers only from arrays.
+        return blank(tree)
     return jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=_sharding()), tree
     )

@@ -121,7 +121,7 @@ class Checkpoints:
     def save(self, state: TrainState, progress: Progress) -> None:
         """Returns once the arrays are copied. `wait` tells whether they were written."""
         self.wait()
-        arrays, path = _by_name(jax.device_get(state)), self.folder / str(progress.step)
+        arrays, path = jax.device_get(_by_name(state)), self.folder / str(progress.step)
         header: dict[str, Any] = {"format_version": FORMAT_VERSION, **dataclasses.asdict(progress)}
         header["sha256"] = _digest(arrays, header)
         with self._explaining_failure():
@@ -267,8 +267,8 @@ def _one_line(error: Exception) -> str:
     return " ".join(str(error).split())[:200] or type(error).__name__
 
 
-def _by_name(state: TrainState) -> Arrays:
+def _by_name(state: TrainState) -> dict[str, Any]:
     return {
-        jax.tree_util.keystr(path, simple=True, separator="."): np.asarray(leaf)
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
         for path, leaf in jax.tree.leaves_with_path(state)
     }

@@ -8,9 +8,6 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import jax
-import numpy as np
-
 from qg_jax.data.batching import Batcher
 from qg_jax.data.grouping import Group, Grouping, one_of_each_shape
 from qg_jax.data.order import TrainingOrder
@@ -27,7 +24,7 @@ from qg_jax.runtime import compiler, devices, hosts
 from qg_jax.runtime.provenance import weights_digest
 from qg_jax.runtime.stopping import Stopper
 from qg_jax.settings import Settings
-from qg_jax.stored.checkpoints import Progress, TrainState
+from qg_jax.stored.checkpoints import Progress
 from qg_jax.stored.workdir import Workdir
 from qg_jax.training.curves import Curves
 from qg_jax.training.feed import Fed, Schedule, dispatches
@@ -91,7 +88,7 @@ class Stage:
     def open(self, folder: str, start: Callable[[], Weights]) -> None:
         """Goes on from the checkpoints in that folder, or else starts from these parameters."""
         self._folder, self._checkpoints = folder, self._run.workdir.checkpoints(folder)
-        state = self._blank_state()
+        state = devices.blank(self._step.state_shapes())
 
         def restore() -> dict[str, Any]:
             nonlocal state
@@ -193,15 +190,9 @@ class Stage:
 
     def best_params(self) -> Weights:
         params, step = self._run.architecture.blank_params(), self.progress.best_step
-        hosts.from_leader(
-            lambda: params.update(self._checkpoints.load(step, self._blank_state())[0].params)
-        )
+        like = self._step.state_shapes()
+        hosts.from_leader(lambda: params.update(self._checkpoints.load(step, like)[0].params))
         return devices.from_leader(params)
-
-    def _blank_state(self) -> TrainState:
-        """It takes no memory."""
-        shapes = self._step.state_shapes()
-        return jax.tree.map(lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape), shapes)
 
     def _feed(self, groups: Sequence[Group]) -> Fed:
         buckets, shape = [bucket for group in groups for bucket in group.buckets], groups[0].shape

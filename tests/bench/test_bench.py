@@ -7,6 +7,7 @@ from qg_jax.bench import trials
 from qg_jax.runtime import compiler
 
 SIZES = "data.vocab_size=50", "data.max_train_examples=40", "model.hidden_size=8", "batch_size=4"
+FLOAT32 = "--config.dtype=float32"
 TINY = [f"--config.{flag}" for flag in (*SIZES, "model.hops=1")]
 
 
@@ -18,7 +19,7 @@ def test_bench_reports_every_kind_beside_a_baseline(cli, tmp_path, monkeypatch):
     (path := tmp_path / "theirs.json").write_text('{"beam": {"examples_per_s": 2.0}}')
     monkeypatch.setattr("qg_jax.bench.timing._LEAST_SECONDS", 0.01)
     monkeypatch.setattr("qg_jax.bench.host._STEPS", 20)
-    status, out, error = cli("bench", "--synthetic", "--baseline", path, *TINY)
+    status, out, error = cli("bench", "--synthetic", "--baseline", path, *TINY, FLOAT32)
     report = json.loads(out)
     assert status == 0
     wanted = {"vocab_size": 50, "batch_size": 4, "hidden_size": 8, "dtype": "float32"}
