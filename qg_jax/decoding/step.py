@@ -3,12 +3,12 @@
 import functools
 from typing import Any
 
-import jax
 from jaxtyping import Array, Int
 
 from qg_jax.decoding import repeats, search
 from qg_jax.decoding.settings import DecodeSettings
 from qg_jax.interfaces import Choices, Seq2Seq
+from qg_jax.kernels.rows import take_rows
 
 
 def step_function(model: Seq2Seq, memory: Any, source: Int[Array, "batch source"]) -> search.Step:
@@ -40,7 +40,7 @@ def beam_search(
         return step_function(model, memory, source), loops if settings.avoid_loops else None
 
     def narrow(some: Array) -> tuple[search.Step, search.Constraint | None]:
-        return steps_for(*jax.tree.map(lambda x: x[some], (memory, source)))
+        return steps_for(*take_rows((memory, source), some))
 
     state, (step, constraint) = model.start(memory, width, length), steps_for(memory, source)
     return search.beam(

@@ -14,26 +14,14 @@ from qg_jax.data.store import Store
 from qg_jax.decoding.search import Hypotheses
 from qg_jax.evaluation.predictor import Predictor
 from qg_jax.export.folder import SavedModel
-from qg_jax.numerics import round_up
-from qg_jax.runtime import compiler, devices, tuning
+from qg_jax.kernels.sizes import Sizes, search_sizes
+from qg_jax.runtime import compiler, devices
 from qg_jax.runtime.journal import Journal
 from qg_jax.text.example import Example
 from qg_jax.text.vocab import PAD
 
 _FEW_EXAMPLES = 4  # So few are searched one by one, which is quickest and compiles least.
 _BATCHES_AHEAD = 2
-
-
-class Sizes(NamedTuple):
-    slots: int = 160  # Beams in a full batch.
-    padded: Callable[[int], int] = lambda words: max(32, 1 << (words - 1).bit_length())
-
-    def rows(self, width: int) -> int:
-        return max(1, self.slots // width)
-
-
-# For a large model on a CPU, where padding and filler soon cost more than compiling another shape.
-_TIGHT = Sizes(80, lambda words: round_up(words, 32))
 _USUAL = Sizes()
 
 
@@ -59,8 +47,7 @@ class Searcher:
             (params, self._architecture.frozen(model.vectors.table))
         )
         self._predictors: dict[int, Predictor] = {}
-        is_large = model.settings.model.lexicon.is_pretrained
-        self._sizes = _TIGHT if is_large and tuning.current().skips_padding else _USUAL
+        self._sizes = search_sizes(is_large=model.settings.model.lexicon.is_pretrained)
 
     def search(
         self, groups: Iterable[Sequence[Task]], journal: Journal | None = None

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, DTypeLike, Float
 
 from qg_jax.runtime import tuning
 
@@ -15,34 +15,35 @@ def project(x: Float[Array, "... inputs"], kernel: Float[Array, "inputs outputs"
 
     The rows are flattened: with more axes, XLA's gradient copies to transpose.
     """
-    rows = x.reshape(-1, x.shape[-1]).astype(kernel.dtype)
+    rows = x.reshape(-1, x.shape[-1])
     if len(kernel) > x.shape[-1]:
         rows = jnp.pad(rows, ((0, 0), (0, -x.shape[-1] % _TILE)))
-    found = narrow_product(rows, kernel) if is_narrow(kernel) else rows @ kernel
-    return found.astype(jnp.float32).reshape(*x.shape[:-1], -1)
+    return product(rows, kernel, kernel.dtype).reshape(*x.shape[:-1], -1)
 
 
-def is_narrow(kernel: Array) -> bool:
-    """Whether its products need `narrow_product` to be fast."""
-    return kernel.dtype == jnp.bfloat16 and tuning.current().skips_padding
+def product(
+    a: Float[Array, "m k"], b: Float[Array, "k n"], dtype: DTypeLike
+) -> Float[Array, "m n"]:
+    """`a @ b` with both factors rounded to `dtype`. The sums and the result are float32."""
+    return _narrow(a, b) if dtype == jnp.bfloat16 else jnp.matmul(a, b)
 
 
 @jax.custom_vjp
-def narrow_product(a: Float[Array, "m k"], b: Float[Array, "k n"]) -> Float[Array, "m n"]:
-    """Of two bfloat16 matrices, as float32, in the one form that reaches a CPU's matrix unit.
-
-    XLA widens the factors to float32 if either is transposed, or if the result is not float32.
-    The automatic gradient has both faults.
-    """
-    return jnp.matmul(row_major(a), row_major(b), preferred_element_type=jnp.float32)
+def _narrow(a: Array, b: Array) -> Array:
+    """The automatic gradient would widen its factors, and then round its results."""
+    a, b = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
+    if tuning.current().skips_padding:  # XLA's CPU compiler widens a transposed factor too.
+        a, b = row_major(a), row_major(b)
+    return jnp.matmul(a, b, preferred_element_type=jnp.float32)
 
 
 def _narrow_backward(factors: tuple[Array, Array], d: Array) -> tuple[Array, Array]:
-    (a, b), d = factors, d.astype(jnp.bfloat16)
-    return narrow_product(d, b.T).astype(a.dtype), narrow_product(a.T, d).astype(b.dtype)
+    """A gradient has its factor's type, so only that of a bfloat16 weight is rounded."""
+    a, b, d = (x.astype(jnp.bfloat16) for x in (*factors, d))
+    return _narrow(d, b.T).astype(factors[0].dtype), _narrow(a.T, d).astype(factors[1].dtype)
 
 
-narrow_product.defvjp(lambda a, b: (narrow_product(a, b), (a, b)), _narrow_backward)
+_narrow.defvjp(lambda a, b: (_narrow(a, b), (a, b)), _narrow_backward)
 
 
 def row_major(x: Array) -> Array:
@@ -60,9 +61,13 @@ def unfused(x: Array) -> Array:
     return lax.optimization_barrier(x.reshape(-1, x.shape[-1])).reshape(x.shape)
 
 
-def tiled(kernel: Float[Array, "inputs outputs"]) -> Array:
-    """With rows of zeros up to whole tiles, which XLA would add anew in each trip of a loop."""
-    return jnp.pad(kernel, ((0, -len(kernel) % _TILE), (0, 0)))
+def tiled(kernel: Float[Array, "... inputs outputs"], axis: int = -2) -> Array:
+    """With zeros up to whole tiles on the summed axis, which a GPU would add in each loop trip."""
+    if tuning.current().skips_padding:
+        return kernel
+    widths = [(0, 0)] * kernel.ndim
+    widths[axis] = 0, -kernel.shape[axis] % _TILE
+    return jnp.pad(kernel, widths)
 
 
 def composed(first: Float[Array, "a b"], second: Float[Array, "b c"]) -> Float[Array, "a c"]:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from qg_jax.kernels.products import is_narrow, narrow_product, project, row_major
+from qg_jax.kernels.products import product, project, row_major
 from qg_jax.kernels.rows import map_in_blocks
 from qg_jax.runtime import tuning
 
@@ -30,8 +30,7 @@ def _in_blocks(rows: Array, matrix: Array, real: Array) -> Array:
         # XLA repacks the right factor in every call. With the matrix on the left, a block of 16
         # rows runs nearly at full speed, and with the matrix on the right at half of it.
         columns = row_major(block.T.astype(matrix.dtype))
-        found = narrow_product(matrix, columns) if is_narrow(matrix) else matrix @ columns
-        return row_major(found).T
+        return row_major(product(matrix, columns, matrix.dtype)).T
 
     sizes = _LARGE_BLOCKS if len(rows) > _MANY_ROWS else _SMALL_BLOCKS
     return map_in_blocks(multiply, rows, real, sizes)

@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Int
 
@@ -13,8 +14,22 @@ from qg_jax.runtime import tuning
 
 _FEWEST_TO_HALVE = 40  # With fewer rows, the second loop's products would be too thin.
 _STRAGGLERS, _FEWEST_STRAGGLERS = 4, 4  # One row in so many, and the fewest that get a loop.
+_PREFIXES = 32, 64, 112  # Of a search's cache. Each is compiled, and is copied when it is used.
 # Each block size, largest first, with the fewest rows that are worth it. The last takes any.
 BlockSizes = Sequence[tuple[int, int]]
+
+
+class Shared(NamedTuple):
+    """A part of a tree of rows that belongs to all of them, such as a weight."""
+
+    value: Any
+
+
+def take_rows(rows: Any, some: Int[Array, "some"]) -> Any:
+    def is_shared(part: Any) -> bool:
+        return isinstance(part, Shared)
+
+    return jax.tree.map(lambda x: x if is_shared(x) else x[some], rows, is_leaf=is_shared)
 
 
 def map_by_length(
@@ -29,7 +44,7 @@ def map_by_length(
         return function(rows, lengths.max())
     order = jnp.argsort(lengths)
     halves = [
-        function(jax.tree.map(lambda x, half=half: x[half], rows), lengths[half].max())
+        function(take_rows(rows, half), lengths[half].max())
         for half in jnp.split(order, [len(order) // 2])
     ]
     return jax.tree.map(lambda *parts: jnp.concatenate(parts)[jnp.argsort(order)], *halves)
@@ -39,6 +54,22 @@ def stragglers(rows: int) -> int:
     """How many of a search's rows are worth a loop of their own, once the others have ended."""
     few = rows // _STRAGGLERS
     return few if tuning.current().skips_padding and few >= _FEWEST_STRAGGLERS else 0
+
+
+def over_prefix(function: Callable[[int], Any], count: Int[Array, ""], length: int) -> Any:
+    """`function(n)`, for some n from `count` to `length`. A CPU takes a small one."""
+    sizes = [n for n in _PREFIXES if tuning.current().skips_padding and 4 * n <= 3 * length]
+    branches = [functools.partial(function, n) for n in (*sizes, length)]
+    return lax.switch((count > np.array(sizes)).sum(), branches)
+
+
+def map_active(
+    function: Callable[[Any], Any], rows: Any, active: Bool[Array, "rows"], sizes: BlockSizes
+) -> Any:
+    """`function(rows)`, which means nothing for the rows that are not active."""
+    if tuning.current().skips_padding:
+        return map_in_blocks(function, rows, active, sizes)
+    return function(rows)
 
 
 def map_in_blocks(

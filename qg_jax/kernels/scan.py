@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
-from qg_jax.kernels.products import project
+from qg_jax.kernels.products import project, tiled
 from qg_jax.runtime import tuning
 
 Kernels = dict[str, Array]  # Each is (inputs, outputs), or (batch, inputs, outputs).
@@ -99,7 +99,8 @@ def _states_forward(cell: Cell, unroll: int, given: Recurrence, states: Any) -> 
 
 def _states_backward(cell: Cell, unroll: int, kept: Any, d_outputs: Any) -> tuple[Any, None]:
     (kernels, constants, first, inputs), states, factors, products = kept
-    replay = functools.partial(_replay, cell, kernels)
+    weights = {name: tiled(x, -1) if x.ndim == 2 else x for name, x in kernels.items()}
+    replay = functools.partial(_replay, cell, weights)
 
     def retreat(d_state: Any, now: Any) -> tuple[Any, Any]:
         state, given, known, d_output = now
@@ -186,7 +187,7 @@ _taped.defvjp(_forward, _backward)
 def _product(x: Array, kernel: Array) -> Array:
     if kernel.ndim == 2:
         return project(x, kernel)
-    return jnp.einsum("...bni,bio->...bno", x.astype(kernel.dtype), kernel).astype(jnp.float32)
+    return jax.vmap(project, (-3, 0), -3)(x, kernel)
 
 
 @jax.custom_vjp
@@ -197,7 +198,7 @@ def _known(x: Array, kernel: Array, product: Array) -> Array:
 
 def _known_backward(factors: tuple[Array, Array], d: Array) -> tuple[Array, None, Array]:
     x, kernel = factors
-    return jax.vjp(lambda x: _product(x, kernel), x)[1](d)[0], None, d
+    return _product(d, kernel.mT)[..., : x.shape[-1]], None, d
 
 
 _known.defvjp(lambda x, kernel, product: (product, (x, kernel)), _known_backward)

@@ -47,7 +47,8 @@ def sinkhorn(
         f = balance(*potentials, cost, log_b, temperature)
         return (f, balance(potentials[1], f, cost.T, log_a, temperature)), None
 
-    zeros, unroll = (jnp.zeros(len(in_a)), jnp.zeros(len(in_b))), tuning.current().decoder_unroll
+    zeros = jnp.zeros(len(in_a)), jnp.zeros(len(in_b))
+    unroll = tuning.current().decoder_unroll ** 2  # An iteration is far smaller than a step.
     (f, g), _ = lax.scan(iterate, zeros, jnp.asarray(_TEMPERATURES), unroll=unroll)
     plan = jnp.exp((f[:, None] + g - cost) / _TEMPERATURES[-1] + log_a[:, None] + log_b)
     return (plan * cost).sum()

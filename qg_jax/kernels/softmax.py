@@ -1,7 +1,7 @@
 """What search needs of a softmax over a large vocabulary, found without sorting it."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +9,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from qg_jax.kernels.products import is_narrow, narrow_product
+from qg_jax.kernels.rows import map_active
 from qg_jax.numerics import IMPOSSIBLE
 from qg_jax.runtime import tuning
 from qg_jax.text.vocab import END, FIRST_WORD
 
 BLOCK = 64  # Words that are ranked and sampled as one. It divides every padded size.
 _HEAVIEST = 60  # As a logarithm. Sums of such weights stay finite.
+_SEARCH_ROWS = ((64, 33), (32, 1))
+# Over so many words, a spare row costs enough to be worth compiling more sizes.
+_MANY_WORDS, _FINER_ROWS = 20_000, ((64, 49), (48, 33), (32, 17), (16, 1))
 
 
 class Tokens(NamedTuple):
@@ -56,6 +59,19 @@ class Summary(NamedTuple):
     best: Int[Array, "rows count"]  # The likeliest words, control tokens and placeholders aside.
     drawn: Int[Array, "rows"]
     log_probs: Float[Array, "rows count+1+asked"]  # Of `best`, `drawn` and the ids asked for.
+
+
+def for_active(
+    layer: OutputLayer, choose: Callable[[Any], Any], slots: Any, active: Bool[Array, "batch slot"]
+) -> Any:
+    """A head's part in a search step, for the slots that are still open.
+
+    `choose` takes the leaves of `slots` with their first two axes joined into rows.
+    """
+    rows = jax.tree.map(lambda x: lax.collapse(x, 0, 2), slots)
+    sizes = _FINER_ROWS if layer.size > _MANY_WORDS else _SEARCH_ROWS
+    found = map_active(choose, rows, active.ravel(), sizes)
+    return jax.tree.map(lambda x: x.reshape(*active.shape, *x.shape[1:]), found)
 
 
 def summarise(
@@ -158,11 +174,3 @@ def _blocks(layer: OutputLayer, features: Array) -> tuple[Array, Array, Callable
     blocks = by_word.reshape(-1, BLOCK, len(rows))
     peaks = blocks.max(axis=1)
     return peaks.T, jnp.exp(blocks - peaks[:, None]).sum(axis=1).T, lambda ids: by_word[ids, rows]
-
-
-def product(a: Array, b: Array, layer: OutputLayer) -> Array:
-    """The factors have the table's precision, and the sums always float32's."""
-    dtype = layer.matrix.dtype
-    if is_narrow(layer.matrix):
-        return narrow_product(a.astype(dtype), b.astype(dtype))
-    return jnp.matmul(a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)

@@ -10,8 +10,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from qg_jax.kernels.products import product
 from qg_jax.kernels.rows import map_in_blocks
-from qg_jax.kernels.softmax import BLOCK, Tokens, product
+from qg_jax.kernels.softmax import BLOCK, Tokens
 from qg_jax.numerics import IMPOSSIBLE, padded, round_up
 from qg_jax.runtime import tuning
 from qg_jax.text.vocab import END
@@ -32,10 +33,10 @@ class TiedLayer:
     reserved: ClassVar[int] = 0
 
     def logits(self, features: Float[Array, "rows embed"]) -> Float[Array, "rows padded"]:
-        return product(_widened(features, self), self.matrix.T, self)
+        return product(_widened(features, self), self.matrix.T, self.matrix.dtype)
 
     def logits_by_word(self, features: Float[Array, "rows embed"]) -> Float[Array, "padded rows"]:
-        return product(self.matrix, _widened(features, self).T, self)
+        return product(self.matrix, _widened(features, self).T, self.matrix.dtype)
 
     def cross_entropy(
         self, features: Float[Array, "rows embed"], log_copied: Float[Array, "rows"], tokens: Tokens
@@ -91,11 +92,11 @@ def _log_normaliser(layer: TiedLayer, features: Array, real: Array) -> Array:
 def _normaliser_and_gradient(layer: TiedLayer, features: Array, real: Array) -> tuple[Array, Array]:
     if tuning.current().skips_padding:
         return map_in_blocks(functools.partial(_stream, layer), features, real, _LOSS_ROWS)
-    logits = product(features, layer.matrix.T, layer)
+    logits = product(features, layer.matrix.T, layer.matrix.dtype)
     peak = logits.max(axis=1, keepdims=True)
     weights = jnp.exp(logits - peak)
     mass = weights.sum(axis=1, keepdims=True)
-    return (peak + jnp.log(mass))[:, 0], product(weights, layer.matrix, layer) / mass
+    return (peak + jnp.log(mass))[:, 0], product(weights, layer.matrix, layer.matrix.dtype) / mass
 
 
 def _stream(layer: TiedLayer, features: Array) -> tuple[Array, Array]:
@@ -103,10 +104,10 @@ def _stream(layer: TiedLayer, features: Array) -> tuple[Array, Array]:
 
     def absorb(sums: _Sums, chunk: Array) -> tuple[_Sums, None]:
         peak, mass, expected = sums
-        logits = product(features, chunk.T, layer)
+        logits = product(features, chunk.T, layer.matrix.dtype)
         new_peak = jnp.maximum(peak, logits.max(axis=1))
         weights, fade = jnp.exp(logits - new_peak[:, None]), jnp.exp(peak - new_peak)
-        expected = expected * fade[:, None] + product(weights, chunk, layer)
+        expected = expected * fade[:, None] + product(weights, chunk, layer.matrix.dtype)
         return (new_peak, mass * fade + weights.sum(axis=1), expected), None
 
     rows, width = features.shape

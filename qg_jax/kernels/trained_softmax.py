@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from qg_jax.kernels.products import unfused
-from qg_jax.kernels.softmax import Tokens, product
+from qg_jax.kernels.products import product, unfused
+from qg_jax.kernels.softmax import Tokens
 from qg_jax.numerics import IMPOSSIBLE, round_up
 from qg_jax.runtime import tuning
 
@@ -30,10 +30,10 @@ class TrainedLayer:
     reserved: int = field(default=0, metadata={"static": True})
 
     def logits(self, features: Float[Array, "rows width"]) -> Float[Array, "rows padded"]:
-        return product(unfused(features), self.matrix.T, self) + self.bias
+        return product(unfused(features), self.matrix.T, self.matrix.dtype) + self.bias
 
     def logits_by_word(self, features: Float[Array, "rows width"]) -> Float[Array, "padded rows"]:
-        return product(self.matrix, features.T, self) + self.bias[:, None]
+        return product(self.matrix, features.T, self.matrix.dtype) + self.bias[:, None]
 
     def cross_entropy(
         self, features: Float[Array, "rows width"], log_copied: Float[Array, "rows"], tokens: Tokens
@@ -77,7 +77,7 @@ def _real_rows(layer: TrainedLayer, rows: tuple[Array, Array, Tokens]) -> Any:
 def _first_rows(layer: TrainedLayer, packed: Any, size: int) -> Any:
     features, log_copied, (ids, _, weights) = jax.tree.map(lambda x: x[:size], packed)
     matrix, bias, known = layer.matrix, layer.bias, jnp.minimum(ids, layer.size - 1)
-    products = product(features, matrix.T, layer)
+    products = product(features, matrix.T, matrix.dtype)
     peak = products.max(axis=1) + bias.max()  # A bound will do, and saves a pass over the logits.
     masses = jnp.exp(products + bias - peak[:, None])
     mass, target_rows = masses.sum(axis=1), matrix[known].astype(jnp.float32)
@@ -85,8 +85,9 @@ def _first_rows(layer: TrainedLayer, packed: Any, size: int) -> Any:
     generated = jnp.where(ids == known, logit - peak - jnp.log(mass), IMPOSSIBLE)
 
     pull = weights * jax.nn.sigmoid(generated - log_copied)  # By the softmax's share in the token.
-    d_features = pull[:, None] * (product(masses, matrix, layer) / mass[:, None] - target_rows)
-    d_matrix = product(masses.T, features * (pull / mass)[:, None], layer)
+    expected = product(masses, matrix, matrix.dtype) / mass[:, None]
+    d_features = pull[:, None] * (expected - target_rows)
+    d_matrix = product(masses.T, features * (pull / mass)[:, None], matrix.dtype)
     d_matrix = d_matrix.at[known].add(-pull[:, None] * features).astype(matrix.dtype)
     d_bias = ((pull / mass) @ masses).at[known].add(-pull)
     spare = len(packed[0]) - size

@@ -8,12 +8,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Key
 
-from qg_jax.decoding.step import step_function
 from qg_jax.interfaces import Batch, Loss, Seq2Seq
+from qg_jax.kernels.forcing import with_guesses
 from qg_jax.numerics import row_keys
 from qg_jax.objectives.settings import XentSettings
-from qg_jax.runtime import tuning
-from qg_jax.text.vocab import END, PAD, START
+from qg_jax.text.vocab import PAD, START
 
 
 def forcing_rate(settings: XentSettings, step_in_epoch: int) -> float:
@@ -39,41 +38,8 @@ def scheduled_inputs(
     layer outside the scan. Also gives the states for that `unroll`, if it took every step.
     """
     inputs, time = shift_right(batch.target)[:, None], jnp.arange(batch.target.shape[-1])
-    guess = _guess_where_needed if tuning.current().skips_padding else _guess_throughout
     guessed = _real(batch) & ~forced & (time > 0)
-    return guess(*lax.stop_gradient((model, memory)), batch.source, inputs, guessed)
-
-
-def _guess_where_needed(
-    model: Seq2Seq, memory: Any, source: Array, inputs: Array, guessed: Array
-) -> tuple[Array, None]:
-    step, length = step_function(model, memory, source), inputs.shape[-1]
-
-    def fill(t: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
-        state, inputs = carry
-        choices, state = step(state, inputs[..., t - 1], guessed[..., t], 1, None)
-        ends = choices.end_log_prob >= choices.log_probs[..., 0]
-        guess = jnp.where(ends, END, choices.words[..., 0])
-        return state, inputs.at[..., t].set(jnp.where(guessed[..., t], guess, inputs[..., t]))
-
-    last = (guessed * jnp.arange(length)).max()
-    return lax.fori_loop(1, last + 1, fill, (model.start(memory, 1, length), inputs))[1], None
-
-
-def _guess_throughout(
-    model: Seq2Seq, memory: Any, source: Array, inputs: Array, guessed: Array
-) -> tuple[Array, Any]:
-    """A branch or an early end would make an accelerator wait for the host."""
-
-    def advance(carry: tuple[Any, Array], coming: tuple[Array, ...]) -> Any:
-        (readout, state), (is_guessed, reference) = model.step(memory, *carry), coming
-        guess = model.head.argmax(readout, source)
-        return (state, jnp.where(is_guessed, guess, reference)), carry
-
-    first = model.start(memory, 1, inputs.shape[-1]), inputs[..., 0]
-    coming = tuple(jnp.moveaxis(jnp.roll(x, -1, axis=-1), -1, 0) for x in (guessed, inputs))
-    states, tokens = lax.scan(advance, first, coming, unroll=tuning.current().decoder_unroll)[1]
-    return jnp.moveaxis(tokens, 0, -1), states
+    return with_guesses(*lax.stop_gradient((model, memory)), batch.source, inputs, guessed)
 
 
 class DecoderInputs(NamedTuple):

@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from qg_jax.kernels import attention, rows, scan, sinkhorn, softmax
-from qg_jax.kernels.products import narrow_product, project, tiled
+from qg_jax.kernels.products import project, tiled
 from qg_jax.numerics import padded
+from qg_jax.runtime import tuning
 
 
 def normal(*shape):
@@ -25,16 +26,6 @@ def assert_same_gradients(ours, plain, *arguments):
 
     for a, b in zip(results(ours), results(plain), strict=True):
         assert_allclose(a, b, atol=1e-5)
-
-
-def test_a_narrow_product_and_its_gradients_are_those_of_the_rounded_factors():
-    a, b, d = (jnp.asarray(normal(*x), jnp.bfloat16) for x in ((7, 40), (40, 9), (7, 9)))
-    found, pull = jax.vjp(narrow_product, a, b)
-    d_a, d_b = pull(d.astype(jnp.float32))
-    a, b, d, d_a, d_b = (np.asarray(x, np.float64) for x in (a, b, d, d_a, d_b))
-    assert_allclose(found, a @ b, atol=1e-5)
-    assert_allclose(d_a, d @ b.T, rtol=2**-8, atol=1e-6)
-    assert_allclose(d_b, a.T @ d, rtol=2**-8, atol=1e-6)
 
 
 def cell(multiply, scale, h, x):
@@ -96,8 +87,9 @@ def test_additive_scores_have_the_formulas_gradient(forms):
 
 def test_a_tiled_kernel_gives_the_same_product():
     x, kernel = normal(2, 3, 37), normal(37, 5)
-    assert tiled(kernel).shape == (64, 5)
-    assert_same_gradients(lambda x, kernel: project(x, tiled(kernel)), jnp.matmul, x, kernel)
+    with tuning.forced(tuning.PLATFORMS["gpu"]):
+        assert tiled(kernel).shape == (64, 5)
+        assert_same_gradients(lambda x, kernel: project(x, tiled(kernel)), jnp.matmul, x, kernel)
 
 
 def test_sinkhorn_needs_no_maximum_even_at_the_extreme_costs():

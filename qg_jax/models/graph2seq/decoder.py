@@ -21,16 +21,14 @@ from jaxtyping import Array, Bool, Float, Int
 
 from qg_jax.interfaces import Batch, Readout
 from qg_jax.kernels.attention import additive_scores
-from qg_jax.kernels.products import project
-from qg_jax.kernels.rows import map_by_length
-from qg_jax.kernels.scan import Cell, Kernels, Multiply, Recurrence, multiplier, recur
-from qg_jax.models.graph2seq.folded import Folded, fold
+from qg_jax.kernels.products import project, tiled
+from qg_jax.kernels.rows import Shared, map_by_length
+from qg_jax.kernels.scan import Kernels, Multiply, Recurrence, multiplier, recur
 from qg_jax.models.graph2seq.interfaces import DecoderDropout, Embed, Encoded
 from qg_jax.models.heads.pointer import coverage_loss
 from qg_jax.models.layers.dense import linear
 from qg_jax.models.layers.recurrent import LSTMState, lstm_cell
 from qg_jax.numerics import masked_softmax
-from qg_jax.runtime import tuning
 from qg_jax.text.vocab import PAD
 
 
@@ -40,7 +38,7 @@ class Memory(NamedTuple):
     real: Bool[Array, "batch source"]
     first: LSTMState
     dropout: DecoderDropout
-    folded: Folded | None
+    kernels: Shared  # By name, and laid out once for all steps.
 
 
 class State(NamedTuple):
@@ -55,6 +53,7 @@ class Constants(NamedTuple):
 
     keys: Float[Array, "batch source hidden"]
     real: Float[Array, "batch source"]
+    input_bias: Float[Array, "embed"]
     gate_bias: Float[Array, "4*hidden"]
     coverage_vector: Float[Array, "hidden"]
     score_vector: Float[Array, "hidden"]
@@ -71,31 +70,19 @@ class Output(NamedTuple):
 
 
 def advance(
-    multiply: Multiply, constants: Constants, state: State, word_input: Array
+    multiply: Multiply, constants: Constants, state: State, word: Float[Array, "batch slot embed"]
 ) -> tuple[State, Output]:
     """One step. The LSTM reads the last word and the last context (input feeding)."""
-    inputs = word_input + multiply("context", state.context)
-    gates = multiply("gates", jnp.concatenate([inputs, state.h], axis=-1))
-    return attend(
-        multiply, constants, lstm_cell(gates + constants.gate_bias, state.c), state.coverage
-    )
-
-
-def advance_folded(
-    multiply: Multiply, constants: Constants, state: State, word: Array
-) -> tuple[State, Output]:
-    """The same step, with `Folded` weights."""
-    gates = multiply("gates", jnp.concatenate([word, state.context, state.h], axis=-1))
-    return attend(
-        multiply, constants, lstm_cell(gates + constants.gate_bias, state.c), state.coverage
-    )
+    inputs = multiply("input", _join(word, state.context)) + constants.input_bias
+    gates = multiply("gates", _join(inputs, state.h)) + constants.gate_bias
+    return attend(multiply, constants, lstm_cell(gates, state.c), state.coverage)
 
 
 def attend(
     multiply: Multiply, constants: Constants, s: LSTMState, coverage: Array
 ) -> tuple[State, Output]:
     """Additive attention from the new state to the nodes, which the coverage steers."""
-    query = multiply("query", jnp.concatenate([s.h, s.c], axis=-1))
+    query = multiply("query", _join(s.h, s.c))
     scores = additive_scores(
         constants.keys, query, coverage, constants.coverage_vector, constants.score_vector
     )
@@ -116,7 +103,7 @@ class LSTMDecoder(nnx.Module):
         if from_graph:
             self.first_h = linear(hidden, hidden, rngs)
             self.first_c = linear(hidden, hidden, rngs)
-        # One map of [word; context], in two parts so that the word's can run outside the scan.
+        # One map of [word; context], which is stored in two parts.
         self.word_input = linear(embed, embed, rngs)
         self.context_input = linear(hidden, embed, rngs, bias=False)
         self.gates = linear(embed + hidden, 4 * hidden, rngs)
@@ -133,12 +120,14 @@ class LSTMDecoder(nnx.Module):
         if encoded.graph is not None:
             first = LSTMState(self.first_h(encoded.graph), self.first_c(encoded.graph))
         assert first is not None
-        folded = None
-        if not tuning.current().skips_padding:
-            layers = self.word_input, self.context_input, self.gates, self.query
-            folded = fold(*layers, self.output, self.copy_gate)
-        real = batch.source != PAD
-        return Memory(encoded.nodes, self.key(encoded.nodes), real, first, dropout, folded)
+        kernels = {
+            "input": jnp.concatenate([self.word_input.kernel[...], self.context_input.kernel[...]]),
+            "gates": self.gates.kernel[...],
+            "query": self.query.kernel[...],
+            "output": self.output.kernel[...],
+        }
+        nodes, shared = encoded.nodes, Shared(jax.tree.map(tiled, kernels))
+        return Memory(nodes, self.key(nodes), batch.source != PAD, first, dropout, shared)
 
     def start(self, memory: Memory, slots: int) -> State:
         h, c = (jnp.repeat(x[:, None], slots, axis=1) for x in memory.first)
@@ -150,8 +139,7 @@ class LSTMDecoder(nnx.Module):
     ) -> tuple[Readout, State]:
         words = embed(tokens) * memory.dropout.words
         kernels, constants = self._weights(memory)
-        cell, inputs = self._cell(memory, words)
-        state, output = cell(multiplier(kernels), constants, state, inputs)
+        state, output = advance(multiplier(kernels), constants, state, words)
         return self.read_out(memory, words, output), state
 
     def unroll(
@@ -166,8 +154,8 @@ class LSTMDecoder(nnx.Module):
             memory, tokens = rows
             words = jnp.moveaxis(embed(tokens), 2, 0) * memory.dropout.words
             first = self.start(memory, words.shape[2])
-            cell, inputs = self._cell(memory, words)
-            outputs = recur(cell, Recurrence(*self._weights(memory), first, inputs), steps, states)
+            given = Recurrence(*self._weights(memory), first, words)
+            outputs = recur(advance, given, steps, states)
             return jax.tree.map(
                 lambda x: jnp.moveaxis(x, 0, 2), self.read_out(memory, words, outputs)
             )
@@ -179,27 +167,19 @@ class LSTMDecoder(nnx.Module):
     def read_out(self, memory: Memory, words: Array, output: Output) -> Readout:
         """The features and the copy gate. Nothing recurrent depends on them."""
         h = output.h * memory.dropout.output
-        gate_input = jnp.concatenate([words, h, output.c, output.context], axis=-1)
-        if memory.folded:
-            assert self.copy_gate.bias is not None
-            both = project(gate_input, memory.folded.readout)
-            features, gate = both[..., :-1], both[..., -1:] + self.copy_gate.bias[...]
-        else:
-            features = self.output(jnp.concatenate([h, output.context], axis=-1))
-            gate = self.copy_gate(gate_input)
+        features = jnp.tanh(project(_join(h, output.context), memory.kernels.value["output"]))
+        gate = self.copy_gate(_join(words, h, output.c, output.context))
         penalty = coverage_loss(output.attention, output.coverage)
-        return Readout(jnp.tanh(features), output.attention, gate[..., 0], penalty)
-
-    def _cell(self, memory: Memory, words: Array) -> tuple[Cell, Array]:
-        """The recurrence, and what it reads of the words."""
-        return (advance_folded, words) if memory.folded else (advance, self.word_input(words))
+        return Readout(features, output.attention, gate[..., 0], penalty)
 
     def _weights(self, memory: Memory) -> tuple[Kernels, Constants]:
-        assert self.gates.bias is not None
-        layers = {"context": self.context_input, "gates": self.gates, "query": self.query}
-        kernels, bias = {name: x.kernel[...] for name, x in layers.items()}, self.gates.bias[...]
-        if folded := memory.folded:
-            kernels, bias = {"gates": folded.gates, "query": folded.query}, folded.bias
-        vectors = self.coverage_vector[...], self.score_vector[...]
-        constants = Constants(memory.keys, memory.real.astype(jnp.float32), bias, *vectors)
+        assert self.word_input.bias is not None and self.gates.bias is not None
+        kernels = {name: memory.kernels.value[name] for name in ("input", "gates", "query")}
+        vectors = self.word_input.bias, self.gates.bias, self.coverage_vector, self.score_vector
+        real = memory.real.astype(jnp.float32)
+        constants = Constants(memory.keys, real, *(x[...] for x in vectors))
         return kernels | {"nodes": memory.nodes}, constants
+
+
+def _join(*parts: Array) -> Array:
+    return jnp.concatenate(parts, axis=-1)

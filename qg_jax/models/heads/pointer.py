@@ -17,7 +17,6 @@ from qg_jax.interfaces import Choices, Readout
 from qg_jax.kernels import softmax
 from qg_jax.kernels.softmax import OutputLayer
 from qg_jax.models.heads.projection import Projection
-from qg_jax.models.heads.slots import choose_for_active
 from qg_jax.numerics import IMPOSSIBLE
 from qg_jax.text.vocab import END, PAD
 
@@ -62,9 +61,7 @@ class PointerHead(nnx.Module):
         layer, (attention, copy_logit) = self.output.layer(), _pointer_of(readout)
         sources = jnp.broadcast_to(source[:, None], attention.shape)
         slots = _Rows(readout.features, attention, copy_logit, sources, uniform)
-        return choose_for_active(
-            functools.partial(_choose, layer, count), slots, active, layer.size
-        )
+        return softmax.for_active(layer, functools.partial(_choose, layer, count), slots, active)
 
     def argmax(self, readout: Readout, source: Int[Array, "batch source"]) -> Int[Array, "batch 1"]:
         features, attention, logit = (x[:, 0] for x in (readout.features, *_pointer_of(readout)))

@@ -9,7 +9,6 @@ from jaxtyping import Array, Bool, Float, Int
 from qg_jax.interfaces import Choices, Readout
 from qg_jax.kernels import softmax
 from qg_jax.models.heads.projection import Projection
-from qg_jax.models.heads.slots import choose_for_active
 from qg_jax.numerics import IMPOSSIBLE
 from qg_jax.text.vocab import END
 
@@ -50,7 +49,7 @@ class SoftmaxHead(nnx.Module):
             best, drawn, log_probs = softmax.summarise(layer, features, end, count, uniform)
             return Choices(best, log_probs[:, :-2], log_probs[:, -1], drawn, log_probs[:, -2])
 
-        return choose_for_active(choose, (readout.features, uniform), active, layer.size)
+        return softmax.for_active(layer, choose, (readout.features, uniform), active)
 
     def argmax(self, readout: Readout, source: Int[Array, "batch source"]) -> Int[Array, "batch 1"]:
         return softmax.likeliest(self.output.layer(), readout.features[:, 0], source)[0][:, None]

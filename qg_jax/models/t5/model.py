@@ -1,6 +1,5 @@
 """The encoder and decoder, with relative positions, and a cache that beams never copy."""
 
-import functools
 import math
 from typing import Any, ClassVar, NamedTuple
 
@@ -14,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, Key
 from qg_jax.interfaces import Batch, InPlace, Readout, Weights
 from qg_jax.kernels.products import row_major
 from qg_jax.kernels.real_rows import project_real
+from qg_jax.kernels.rows import over_prefix
 from qg_jax.kernels.softmax import OutputLayer
 from qg_jax.kernels.trained_softmax import TrainedLayer
 from qg_jax.models.contextual.embedding import PRETRAINED
@@ -24,10 +24,7 @@ from qg_jax.models.layers.embeddings import Frozen
 from qg_jax.models.t5.lora import Adapter, added
 from qg_jax.models.t5.settings import T5Settings
 from qg_jax.numerics import IMPOSSIBLE, masked_softmax
-from qg_jax.runtime import tuning
 from qg_jax.text.vocab import END, PAD, Vocabulary
-
-_PREFIXES = 32, 64, 112  # Of a search's cache. Each is compiled, and is copied when it is used.
 
 
 class KeysAndValues(NamedTuple):
@@ -257,16 +254,13 @@ def _attend(
 def _attend_to_first(
     count: Int[Array, ""], query: Array, to: KeysAndValues, bias: Array, visible: Array
 ) -> Array:
-    """Only the first `count` positions are visible, so a CPU reads a prefix that holds them."""
+    """Only the first `count` positions are visible, so any prefix that holds them will do."""
 
     def within(n: int) -> Array:
         first = KeysAndValues(to.keys[..., :n], to.values[:, :, :n])
         return _attend(query, first, bias[..., :n], visible[..., :n])
 
-    positions = to.keys.shape[-1]
-    sizes = [n for n in _PREFIXES if tuning.current().skips_padding and 4 * n <= 3 * positions]
-    branches = [functools.partial(within, n) for n in (*sizes, positions)]
-    return lax.switch((count > np.array(sizes)).sum(), branches)
+    return over_prefix(within, count, to.keys.shape[-1])
 
 
 def _written(cache: KeysAndValues, keys: Array, values: Array, position: Array) -> KeysAndValues:
