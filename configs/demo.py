@@ -14,6 +14,7 @@ def get_config() -> ConfigDict:
     config.scst = load("fast").scst
     config.scst.bleu = "sentence"  # The linear form's cost of a word is fitted to SQuAD.
     config.scst.wmd_weight = 0.1
+    config.scst.learning_rate = 3e-4
     config.scst.max_steps = 75
     config.scst.warmup_steps = 5
     config.scst.eval_every = 25
