@@ -162,21 +162,23 @@ class TrainStep:
         packed, rewarded = fed
 
         @jax.jit
-        def step(state: TrainState, at: Array) -> Any:
+        def step(state: TrainState, at: Array) -> tuple[TrainState, Metrics]:
             given = packed.unpack(at)
             if rewarded is not None:
                 parts = given.batch.weight.shape
                 experience = jax.tree.map(lambda x: x.reshape(*parts, *x.shape[1:]), rewarded)
                 given = given._replace(experience=experience)
-            return self.step(state, constants, given)
+            state, metrics = self.step(state, constants, given)
+            return state, Metrics(jnp.stack([*metrics.values()])[None], tuple(metrics))
 
         def take(at: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
-            state, metrics = step(carry[0], at)
-            row = jnp.stack([metrics[name] for name in names])
-            return state, lax.dynamic_update_index_in_dim(carry[1], row, at, 0)
+            state, row = step(carry[0], at)
+            return state, lax.dynamic_update_slice_in_dim(carry[1], row.values, at, 0)
 
         first, end = constants.span
-        names = tuple(step.eval_shape(state, first)[1])
+        if self.most_steps == 1:  # A loop would cost a CPU scratch memory, and gain it nothing.
+            return step(state, first)
+        names = step.eval_shape(state, first)[1].names
         table = jnp.zeros((self.most_steps, len(names)))
         state, table = lax.fori_loop(first, end, take, (state, table))
         return state, Metrics(table, names)
