@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 
 # These change nothing beyond rounding. A file counts by its content, wherever it lies.
 _INCIDENTAL = {"accumulation_steps", "checkpoint_minutes"}
-_INCIDENTAL |= {"data.train", "data.dev", "data.test", "data.vectors"}
+_INCIDENTAL |= {"data.train", "data.dev", "data.test", "data.parser", "data.vectors"}
 _LIMITS = {f"{stage}.{name}" for stage in STAGES for name in ("max_steps", "stop_after")}
 _FINAL_SEARCH = {"decode.beam_size", "decode.fit_length"}
 _BEAM = {"decode.length_power", "decode.avoid_loops"}

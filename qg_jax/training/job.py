@@ -77,6 +77,7 @@ def _prepare(settings: Settings, workdir: Workdir) -> _Start:
     origin = warm_start.origin(settings, workdir.path)
     sources = find_sources(settings.data, needs_answer=settings.model.reads_answer)
     inputs, saved = source_digests(sources), load_model(origin) if origin else None
+    inputs["parser"] = assets.pipeline_identity(settings.data.parser)
     if origin and saved:
         inputs[warm_start.input_name(origin)] = weights_digest(saved.params)
     if network := saved.architecture.network if saved else load_network(settings.model):
