@@ -47,7 +47,9 @@ def evaluate(model: SavedModel, settings: Settings, output: Path | None) -> Scor
         held.enter_context(devices.explaining_memory(f"Add {more}, to search fewer rows at once."))
         journal = None
         # Hosts must search the same batches, and each has a cache of its own.
-        if output is not None and jax.process_count() == 1:
+        # A journal holds questions, and those on piped text must stay off the disk.
+        is_piped = (settings.data.test or settings.data.train) == "-"
+        if output is not None and jax.process_count() == 1 and not is_piped:
             examples = [repr(store.example(row)) for row in range(len(store))]
             work = [job, flatten(model.settings), examples]
             journal = held.enter_context(open_journal(output, work))

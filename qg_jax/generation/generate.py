@@ -57,7 +57,8 @@ def generate(
         )
     with ExitStack() as held:
         journal = None
-        if layout.is_file and output:
+        # A stopped job's journal holds its text, and text that was piped in must stay off the disk.
+        if layout.is_file and output and all(path.is_file() and str(path) != "-" for path in files):
             journal = held.enter_context(open_journal(output, [pipeline.identity(), wanted]))
         file = held.enter_context(open_output(output))
         held.enter_context(

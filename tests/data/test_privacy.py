@@ -118,12 +118,16 @@ def test_berts_vectors_of_piped_text_are_reused_but_not_kept(empty_cache, tiny_b
     assert first.any() and not entries(empty_cache)
 
 
-def test_a_stopped_jobs_journal_is_readable_only_with_its_text(empty_cache, tmp_path):
-    result = {"question": "Who built the kiln?"}
-    with pytest.raises(KeyboardInterrupt), open_journal(tmp_path / "out", "job") as journal:
-        journal.put("Ida built the kiln.", result)
+def test_a_job_on_piped_text_that_stops_leaves_none_behind(
+    generate, empty_cache, tmp_path, pipe, monkeypatch
+):
+    def interrupt(*_):
         raise KeyboardInterrupt
-    (path,) = entries(empty_cache)
-    assert b"kiln" not in path.read_bytes()
-    with open_journal(tmp_path / "out", "job") as journal:
-        assert journal.get("Ida built the kiln.") == result and journal.get("Ida.") is None
+
+    monkeypatch.setattr("qg_jax.generation.generate._reported", interrupt)
+    (path := tmp_path / "mine.csv").write_text(TABLE)
+    pipe(TABLE)
+    for source, journals in (("-", 0), (path, 1)):
+        flags = "--input", source, "--input_format=csv", "--output", tmp_path / "out.jsonl"
+        assert generate(*flags)[0] == 130
+        assert len(list(empty_cache.glob("jobs/*"))) == journals
