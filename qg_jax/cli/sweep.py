@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from qg_jax import config
 from qg_jax.cli.flags import (
@@ -18,8 +18,9 @@ from qg_jax.cli.flags import (
 )
 from qg_jax.errors import UserError
 from qg_jax.studies import tables
-from qg_jax.studies.plan import Planned
-from qg_jax.studies.plan import plan as plan_runs
+
+if TYPE_CHECKING:
+    from qg_jax.studies.plan import Planned
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -47,8 +48,10 @@ def run(flags: Namespace, overrides: Overrides) -> Any:
     return sweep(runs, flags.workdir or Path("runs") / name, limit, flags.dry_run)
 
 
-def plan(flags: Namespace, overrides: Overrides) -> tuple[str, list[Planned]]:
+def plan(flags: Namespace, overrides: Overrides) -> tuple[str, list["Planned"]]:
     """The sweep's name, and its runs."""
+    from qg_jax.studies.plan import plan as plan_runs
+
     table, grid = flags.table if flags.grid else required(flags, "table"), dict(flags.grid)
     if len(grid) < len(flags.grid):
         raise UserError("--grid names a key twice. Give all its values at once, as in KEY=A,B.")
