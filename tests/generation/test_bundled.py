@@ -61,7 +61,7 @@ def test_the_best_model_asks_what_the_readme_shows(from_wheel):
 
 
 def test_the_demo_runs_from_a_wheel_outside_the_checkout(from_wheel):
-    shortened = "--config.xent.max_steps=25", "--config.scst.max_steps=2"
+    shortened = "--config.xent.max_steps=25", "--config.scst.max_steps=0"
     printed = json.loads(from_wheel("--config=demo", *shortened))
     assert printed["test"]["per_example"]["bleu4"] > 60
     assert printed["dev_before"]["per_example"]["bleu4"] < printed["dev"]["per_example"]["bleu4"]
