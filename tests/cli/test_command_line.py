@@ -229,9 +229,10 @@ def test_flags_may_stand_anywhere(line):
 
 
 def test_a_mistake_is_told_before_any_model_code_loads():
+    loaded = "{'jax', 'tqdm'} & sys.modules.keys()"  # tqdm would miss the variables set for it.
     script = "from qg_jax.main import main; import sys; main(['--config=sta', '--config.x=1'])"
-    status, out, error = outcome(python("-c", f"{script}; print('jax' in sys.modules)"))
-    assert (status, out) == (0, "False\n") and "no config key x" in error
+    status, out, error = outcome(python("-c", f"{script}; print({loaded})"))
+    assert (status, out) == (0, "set()\n") and "no config key x" in error
 
 
 def test_an_unwritable_cache_names_its_variable(cli, tiny, tmp_path, monkeypatch):

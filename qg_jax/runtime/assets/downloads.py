@@ -7,8 +7,6 @@ import os
 import urllib.request
 from pathlib import Path
 
-from tqdm import tqdm
-
 from qg_jax.errors import UserError
 from qg_jax.runtime.assets.cache import cache_dir, make_room
 from qg_jax.runtime.assets.paths import local_path
@@ -38,6 +36,8 @@ def find_data(relative: str) -> Path | None:
 
 def download(url: str, target: Path, sha256: str | None = None) -> None:
     """Fetches `url` to `target`, whole or not at all. Raises OSError with the cause."""
+    from tqdm import tqdm  # It reads its variables on import, and `main` must have set them.
+
     make_room(target)
     log.info("Downloading %s", url)
     try:
