@@ -9,12 +9,12 @@ from typing import Any, overload
 import numpy as np
 
 from qg_jax.errors import UserError
-from qg_jax.export.folder import BUNDLED, load_model
 from qg_jax.generation.options import Options
 from qg_jax.generation.pipeline import Pipeline
 from qg_jax.generation.questions import Question
 from qg_jax.generation.requests import Request, text_request
 from qg_jax.readers.fields import BadRow
+from qg_jax.stored.model_folder import BUNDLED, load_model
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ import pytest
 
 from qg_jax import config, parts, plugins
 from qg_jax.errors import TrainingError, UserError
-from qg_jax.export.folder import load_model
 from qg_jax.models import registry
 from qg_jax.objectives.rewards.host import Reward
 from qg_jax.objectives.rewards.pool import RewardPool
 from qg_jax.objectives.rewards.terms import Terms
 from qg_jax.settings import flatten
+from qg_jax.stored.model_folder import load_model
 from qg_jax.stored.workdir import Workdir
 from qg_jax.text.vocab import END, without_end
 from qg_jax.training.curves import read_curves

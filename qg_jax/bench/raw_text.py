@@ -10,13 +10,13 @@ import numpy as np
 
 from qg_jax.bench import meters
 from qg_jax.bench.workload import BATCHES, DECODER_STEPS, load_corpus
-from qg_jax.export.folder import SavedModel, load_model
 from qg_jax.generation.options import Options
 from qg_jax.generation.pipeline import Pipeline
 from qg_jax.generation.requests import text_request
 from qg_jax.models.architecture import Architecture
 from qg_jax.runtime import memory
 from qg_jax.settings import Settings
+from qg_jax.stored.model_folder import SavedModel, load_model
 
 _ROWS_PER_BATCH = 64
 _SENTENCE, _CALLS = ("Ida built a kiln in 1972.", "1972"), 15

@@ -14,11 +14,11 @@ from qg_jax.bench.timing import measure, measure_machine
 from qg_jax.bench.trials import try_options
 from qg_jax.bench.workload import KINDS, load_corpus
 from qg_jax.errors import UserError
-from qg_jax.export.folder import load_settings
 from qg_jax.runtime import devices
 from qg_jax.runtime.provenance import versions
 from qg_jax.runtime.workers import worker_pool
 from qg_jax.settings import Settings, from_dict, to_dict
+from qg_jax.stored.model_folder import load_settings
 
 log = logging.getLogger(__name__)
 

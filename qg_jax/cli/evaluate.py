@@ -28,7 +28,7 @@ def run(flags: Namespace, overrides: Overrides) -> Any:
     settings = config.resolve(flags.config, overrides) if flags.config else None
     folder = flags.model or default_workdir(flags, overrides)
     from qg_jax.evaluation.evaluate import evaluate
-    from qg_jax.export.folder import load_model
+    from qg_jax.stored.model_folder import load_model
 
     model = load_model(folder)
     return evaluate(model, settings or config.override(model.settings, overrides), flags.output)

@@ -20,6 +20,6 @@ def add_flags(parser: ArgumentParser) -> None:
 
 def run(flags: Namespace, overrides: Overrides) -> Any:
     model, output = required(flags, "model"), required(flags, "output")
-    from qg_jax.export.pack import pack
+    from qg_jax.stored.pack import pack
 
     return pack(model, output, flags.words, flags.copy_names)

@@ -12,13 +12,13 @@ from qg_jax.data.settings import DataSettings
 from qg_jax.evaluation.predict import BeamSearch
 from qg_jax.evaluation.predictions import scored, write_predictions
 from qg_jax.evaluation.score import final_scores
-from qg_jax.export.folder import SavedModel
 from qg_jax.keys import AUTO
 from qg_jax.metrics.scores import Scores
 from qg_jax.runtime import compiler, devices, hosts
 from qg_jax.runtime.journal import open_journal
 from qg_jax.runtime.provenance import weights_digest
 from qg_jax.settings import Settings, differences, flatten
+from qg_jax.stored.model_folder import SavedModel
 from qg_jax.writers.output import check_output
 
 log = logging.getLogger(__name__)

@@ -15,12 +15,12 @@ from qg_jax.data.store import Store
 from qg_jax.decoding.search import Hypotheses
 from qg_jax.evaluation.predictions import Prediction
 from qg_jax.evaluation.predictor import Predictor
-from qg_jax.export.folder import SavedModel
 from qg_jax.interfaces import Batch, Weights
 from qg_jax.numerics import round_up
 from qg_jax.runtime import compiler, devices, tuning
 from qg_jax.runtime.journal import Journal
 from qg_jax.settings import Settings
+from qg_jax.stored.model_folder import SavedModel
 
 # Padding costs search little, since most of its work is in the output layer.
 _DECODING_BUCKETS = 4

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from qg_jax.export.folder import BUNDLED, load_model
 from qg_jax.runtime.files import read_json
+from qg_jax.stored.model_folder import BUNDLED, load_model
 from qg_jax.text.vocab import FIRST_WORD
 
 _SAMPLE = 5000

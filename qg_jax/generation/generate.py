@@ -14,7 +14,6 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from qg_jax.errors import UserError
-from qg_jax.export.folder import BUNDLED, load_model
 from qg_jax.generation import formats
 from qg_jax.generation.inputs import Selection, count_rows, files_in, read_requests
 from qg_jax.generation.options import Options
@@ -23,6 +22,7 @@ from qg_jax.generation.questions import Outcome
 from qg_jax.generation.requests import Request, text_request
 from qg_jax.readers.fields import BadRow, Problems, field_name
 from qg_jax.runtime.journal import open_journal
+from qg_jax.stored.model_folder import BUNDLED, load_model
 from qg_jax.writers.output import check_output, is_stream, open_output
 
 log = logging.getLogger(__name__)

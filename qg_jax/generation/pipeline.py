@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from qg_jax.errors import UserError
-from qg_jax.export.folder import SavedModel
 from qg_jax.generation import questions, topics
 from qg_jax.generation.choices import Chooser, Meanings
 from qg_jax.generation.finishing import finished
@@ -27,6 +26,7 @@ from qg_jax.runtime import assets
 from qg_jax.runtime.journal import Journal
 from qg_jax.runtime.provenance import weights_digest
 from qg_jax.settings import flatten
+from qg_jax.stored.model_folder import SavedModel
 from qg_jax.text import annotate
 from qg_jax.text.example import Token
 

@@ -13,10 +13,10 @@ from qg_jax.data.buckets import Bucket, Shape
 from qg_jax.data.store import Store
 from qg_jax.decoding.search import Hypotheses
 from qg_jax.evaluation.predictor import Predictor
-from qg_jax.export.folder import SavedModel
 from qg_jax.kernels.sizes import Sizes, search_sizes
 from qg_jax.runtime import compiler, devices
 from qg_jax.runtime.journal import Journal
+from qg_jax.stored.model_folder import SavedModel
 from qg_jax.text.example import Example
 from qg_jax.text.vocab import PAD
 

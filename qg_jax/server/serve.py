@@ -8,12 +8,12 @@ from pathlib import Path
 import uvicorn
 
 from qg_jax.errors import UserError
-from qg_jax.export.folder import BUNDLED, load_model
 from qg_jax.generation.options import Options
 from qg_jax.generation.pipeline import Pipeline
 from qg_jax.generation.requests import text_request
 from qg_jax.server.app import make_app
 from qg_jax.server.limits import Limits
+from qg_jax.stored.model_folder import BUNDLED, load_model
 
 log = logging.getLogger(__name__)
 

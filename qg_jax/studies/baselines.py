@@ -8,10 +8,10 @@ from qg_jax.evaluation.evaluate import warn_of_leak
 from qg_jax.evaluation.predict import beam_predictions
 from qg_jax.evaluation.predictions import Prediction, scored
 from qg_jax.evaluation.score import final_scores
-from qg_jax.export.folder import is_model_folder, load_model
 from qg_jax.readers.fields import BadRow, Problems, fields_of, is_blank, text_field
 from qg_jax.readers.records import read_table
 from qg_jax.runtime import compiler
+from qg_jax.stored.model_folder import is_model_folder, load_model
 from qg_jax.studies.results import Result, System
 from qg_jax.text import treebank
 

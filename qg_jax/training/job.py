@@ -13,7 +13,6 @@ from qg_jax.data.prepare import Corpus, find_sources, prepare_corpus, prepare_st
 from qg_jax.data.settings import LexiconSettings
 from qg_jax.data.store import release_pages
 from qg_jax.errors import TrainingError
-from qg_jax.export.folder import SavedModel, load_model, save_model
 from qg_jax.keys import AUTO
 from qg_jax.models.architecture import Architecture
 from qg_jax.models.contextual.loading import load_network, own_lexicon
@@ -23,6 +22,7 @@ from qg_jax.runtime.provenance import weights_digest
 from qg_jax.runtime.stopping import Stopper
 from qg_jax.settings import Settings, differences, flatten, from_dict, to_dict
 from qg_jax.stored import resume
+from qg_jax.stored.model_folder import SavedModel, load_model, save_model
 from qg_jax.stored.workdir import Workdir, scst_folder
 from qg_jax.training import results, warm_start
 from qg_jax.training.stage import Run, Stage

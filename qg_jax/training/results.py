@@ -22,12 +22,12 @@ from qg_jax.evaluation.predictions import (
     write_predictions,
 )
 from qg_jax.evaluation.score import final_scores
-from qg_jax.export.folder import SavedModel, load_model, save_model
 from qg_jax.runtime import devices, hosts
 from qg_jax.runtime.files import write_json
 from qg_jax.runtime.provenance import versions
 from qg_jax.settings import with_values
 from qg_jax.stored.checksums import checksums, mismatch
+from qg_jax.stored.model_folder import SavedModel, load_model, save_model
 from qg_jax.stored.workdir import Workdir
 from qg_jax.training.stage import Run, Stage
 

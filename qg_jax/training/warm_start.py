@@ -12,7 +12,12 @@ from qg_jax.data.store import Store
 from qg_jax.data.vectors import WordVectors
 from qg_jax.errors import UserError
 from qg_jax.evaluation.evaluate import warn_of_leak
-from qg_jax.export.folder import (
+from qg_jax.interfaces import Weights
+from qg_jax.models import registry
+from qg_jax.runtime import assets
+from qg_jax.settings import Settings, differences
+from qg_jax.stored import resume
+from qg_jax.stored.model_folder import (
     BEST,
     BUNDLED,
     SavedModel,
@@ -20,11 +25,6 @@ from qg_jax.export.folder import (
     load_settings,
     model_folder,
 )
-from qg_jax.interfaces import Weights
-from qg_jax.models import registry
-from qg_jax.runtime import assets
-from qg_jax.settings import Settings, differences
-from qg_jax.stored import resume
 from qg_jax.text.vocab import FIRST_WORD, Vocabulary
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from qg_jax.export.folder import BUNDLED, load_model, load_settings, model_folder
+from qg_jax.stored.model_folder import BUNDLED, load_model, load_settings, model_folder
 from tests.generation.test_generate import CHAPTER, rows_of
 from tests.runs import ROOT, outcome, python
 from tests.studies.test_studies import Page

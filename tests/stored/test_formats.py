@@ -12,9 +12,9 @@ from qg_jax import config
 from qg_jax.data.store import Store
 from qg_jax.errors import UserError
 from qg_jax.evaluation.predict import beam_predictions
-from qg_jax.export.folder import BUNDLED, load_model
 from qg_jax.settings import to_dict
 from qg_jax.stored import migrate, resume
+from qg_jax.stored.model_folder import BUNDLED, load_model
 from qg_jax.stored.workdir import Workdir
 from qg_jax.text.vocab import FIRST_WORD
 from qg_jax.training.curves import read_curves

@@ -6,7 +6,7 @@ import pytest
 
 from qg_jax.evaluation import length
 from qg_jax.evaluation.predictions import Prediction
-from qg_jax.export.folder import load_settings
+from qg_jax.stored.model_folder import load_settings
 from tests.runs import metrics_of
 
 WORDS = [f"w{n}" for n in range(2000)]

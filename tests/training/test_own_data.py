@@ -17,9 +17,9 @@ from qg_jax.data.sources import source_of
 from qg_jax.data.store import Store
 from qg_jax.data.vectors import WordVectors
 from qg_jax.errors import UserError
-from qg_jax.export.folder import SavedModel, load_model, save_model
 from qg_jax.models.architecture import Architecture
 from qg_jax.settings import Settings
+from qg_jax.stored.model_folder import SavedModel, load_model, save_model
 from qg_jax.text.vocab import FIRST_WORD
 from qg_jax.training import warm_start
 from tests import toy

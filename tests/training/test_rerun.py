@@ -6,8 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
-from qg_jax.export.folder import load_model
 from qg_jax.objectives.settings import StageSettings
+from qg_jax.stored.model_folder import load_model
 from qg_jax.stored.workdir import Workdir
 from qg_jax.training.optimizer import learning_rate_schedule
 from qg_jax.training.results import damage

@@ -18,10 +18,10 @@ from qg_jax.data.prepare import prepare_store
 from qg_jax.evaluation import length
 from qg_jax.evaluation.predict import beam_predictions
 from qg_jax.evaluation.predictions import read_predictions, score_predictions
-from qg_jax.export.folder import load_model
 from qg_jax.objectives.settings import StageSettings
 from qg_jax.runtime import assets
 from qg_jax.stored.checkpoints import Checkpoints, Progress
+from qg_jax.stored.model_folder import load_model
 from qg_jax.stored.workdir import Workdir
 from qg_jax.training import stage
 from qg_jax.training.step import TrainStep

@@ -11,10 +11,10 @@ import numpy as np
 
 from qg_jax.data.store import Store
 from qg_jax.errors import UserError
-from qg_jax.export.folder import load_model
 from qg_jax.interfaces import Batch, Weights
 from qg_jax.objectives.likelihood import shift_right
 from qg_jax.runtime import compiler
+from qg_jax.stored.model_folder import load_model
 from qg_jax.studies.results import Result, System
 from qg_jax.text import treebank
 

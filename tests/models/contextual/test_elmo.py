@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 from qg_jax.errors import UserError
-from qg_jax.export.folder import SavedModel, load_model, save_model
 from qg_jax.models.architecture import Architecture
 from qg_jax.models.contextual import elmo_loading
 from qg_jax.models.contextual.elmo import Elmo
+from qg_jax.stored.model_folder import SavedModel, load_model, save_model
 from tests import pretrained, toy
 from tests.conftest import SQUAD
 

@@ -12,12 +12,12 @@ from safetensors.numpy import load_file, save_file
 from qg_jax import QuestionGenerator, UserError, config
 from qg_jax.data.capitals import cased_question
 from qg_jax.data.store import Store
-from qg_jax.export.folder import load_model
 from qg_jax.interfaces import Batch
 from qg_jax.models.architecture import Architecture
 from qg_jax.models.contextual.loading import load_network, own_lexicon
 from qg_jax.readers.row import Passage, Row
 from qg_jax.runtime import assets
+from qg_jax.stored.model_folder import load_model
 from qg_jax.text import annotate, prompts, prose, treebank
 from qg_jax.text.vocab import END, START
 from tests import pretrained, toy

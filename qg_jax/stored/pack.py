@@ -8,7 +8,7 @@ import numpy as np
 
 from qg_jax.data.vectors import WordVectors
 from qg_jax.errors import UserError
-from qg_jax.export.folder import SavedModel, load_model, save_model
+from qg_jax.stored.model_folder import SavedModel, load_model, save_model
 from qg_jax.text.vocab import FIRST_WORD
 
 

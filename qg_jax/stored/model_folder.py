@@ -11,8 +11,6 @@ from safetensors.numpy import load_file, save
 
 from qg_jax.data.vectors import WordVectors
 from qg_jax.errors import UserError
-from qg_jax.export.foreign import foreign_settings
-from qg_jax.export.quantise import quantised, restored
 from qg_jax.interfaces import Weights
 from qg_jax.models import registry
 from qg_jax.models.architecture import Architecture
@@ -24,6 +22,8 @@ from qg_jax.runtime.provenance import weights_digest
 from qg_jax.settings import Settings, from_dict, to_dict
 from qg_jax.stored import migrate
 from qg_jax.stored.checksums import checksums, mismatch
+from qg_jax.stored.foreign import foreign_settings
+from qg_jax.stored.quantise import quantised, restored
 from qg_jax.stored.workdir import Workdir, scst_folder
 from qg_jax.text.vocab import Vocabulary
 

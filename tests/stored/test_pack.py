@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from qg_jax.export.folder import SavedModel, load_model, save_model
-from qg_jax.export.quantise import quantised, restored
 from qg_jax.models.architecture import Architecture
 from qg_jax.settings import Settings
+from qg_jax.stored.model_folder import SavedModel, load_model, save_model
+from qg_jax.stored.quantise import quantised, restored
 from qg_jax.text.vocab import FIRST_WORD
 from tests import toy
 

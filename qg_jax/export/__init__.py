@@ -1,1 +1,0 @@
-"""The model folder: saving it, opening it, and packing it small."""
