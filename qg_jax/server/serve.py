@@ -39,4 +39,5 @@ def serve(model: Path | None, host: str, port: int, limits: Limits) -> None:
         app = make_app(pipeline, limits, LOOPBACK_NAMES | {address} if is_local else None)
         shown = f"[{address}]" if ":" in address else address
         log.info("Serving on http://%s:%d/ until Ctrl-C", shown, port)
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+        # Its own log config would close our handlers, and with them the file of --log_dir.
+        uvicorn.Server(uvicorn.Config(app, log_config=None, log_level="warning")).run([listener])

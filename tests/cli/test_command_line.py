@@ -134,11 +134,8 @@ def test_a_url_in_a_variable_is_refused(cli, tmp_path, monkeypatch, variable):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_run_that_a_url_once_made_is_pointed_out(cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (made := tmp_path / "gs:" / "b" / "run").mkdir(parents=True)
-    assert f"the local path {made}" in cli("--config=demo", "--workdir=gs://b/run")[2]
-    for path in (made, "C://runs", "runs/http://a"):
+def test_a_path_that_only_resembles_a_url_is_taken(tmp_path):
+    for path in (tmp_path / "gs:" / "b" / "run", "C://runs", "runs/http://a"):
         assert parse([f"--workdir={path}"])[0].workdir == Path(path)
 
 
