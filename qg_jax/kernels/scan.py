@@ -6,6 +6,7 @@ product follows.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,9 +15,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Int
 
-from qg_jax.kernels.products import project, tiled
+from qg_jax.kernels.products import product, project, tiled
 from qg_jax.runtime import tuning
 
+_ROWS_A_PRODUCT = 200  # With fewer, adding up the products would cost too much.
 Kernels = dict[str, Array]  # Each is (inputs, outputs), or (batch, inputs, outputs).
 Multiply = Callable[[str, Array], Array]
 # (multiply, constants, state, input) -> (state, output). It uses each kernel once, by name, closes
@@ -115,7 +117,7 @@ def _states_backward(cell: Cell, unroll: int, kept: Any, d_outputs: Any) -> tupl
 
     _, pull = jax.vjp(all_steps, constants, inputs, products)
     d_constants, d_inputs, d_products = pull((d_after, d_outputs))
-    d_kernels = _kernel_gradients(kernels, factors, d_products)
+    d_kernels = jax.tree.map(_kernel_gradient, kernels, factors, d_products)
     return Recurrence(d_kernels, d_constants, d_first, d_inputs), None
 
 
@@ -140,11 +142,8 @@ def _replay(
     return cell(lambda name, x: _known(x, kernels[name], known[name]), constants, state, now)
 
 
-def _kernel_gradients(kernels: Kernels, factors: Kernels, d_products: Kernels) -> Kernels:
-    return {
-        name: jax.vjp(functools.partial(_product, factors[name]), kernel)[1](d_products[name])[0]
-        for name, kernel in kernels.items()
-    }
+def _kernel_gradient(kernel: Array, factors: Array, d_products: Array) -> Array:
+    return jax.vjp(functools.partial(_product, factors), kernel)[1](d_products)[0]
 
 
 def _forward(
@@ -177,7 +176,30 @@ def _backward(cell: Cell, reverse: bool, kept: Any, d_outputs: Any) -> tuple[Any
 
     zeros = jax.tree.map(jnp.zeros_like, (constants, _at(states, 0), [inputs, products]))
     d_constants, d_state, (d_inputs, d_products) = lax.fori_loop(0, steps, retreat, zeros)
-    return _kernel_gradients(kernels, factors, d_products), d_constants, d_state, d_inputs, None
+    d_kernels = {
+        name: _over_first(steps, kernel, factors[name], d_products[name])
+        for name, kernel in kernels.items()
+    }
+    return d_kernels, d_constants, d_state, d_inputs, None
+
+
+def _over_first(steps: Array, kernel: Array, factors: Array, d_products: Array) -> Array:
+    """A kernel's gradient, from only as many stretches of the tape as hold its `steps`."""
+    length, rows = len(factors), math.prod(factors.shape[1:-1])
+    size = -(-_ROWS_A_PRODUCT // rows)
+    if kernel.ndim > 2 or size >= length:
+        return _kernel_gradient(kernel, factors, d_products)
+
+    def add(n: Array, total: Array) -> Array:
+        start = jnp.minimum(n * size, length - size)  # The last stretch overlaps the one before.
+        x, d = (
+            lax.dynamic_slice_in_dim(tape, start, size).reshape(size * rows, -1)
+            for tape in (factors, d_products)
+        )
+        is_new = jnp.arange(size * rows)[:, None] >= (n * size - start) * rows
+        return total + product(x.T, jnp.where(is_new, d, 0), kernel.dtype)
+
+    return lax.fori_loop(0, -(-steps // size), add, jnp.zeros(kernel.shape)).astype(kernel.dtype)
 
 
 _taped = jax.custom_vjp(lambda *arguments: _forward(*arguments)[0], nondiff_argnums=(0, 1))

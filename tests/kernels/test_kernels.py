@@ -51,6 +51,17 @@ def test_the_taped_scan_equals_a_scan_over_its_first_steps(steps, reverse):
     )
 
 
+@pytest.mark.parametrize("steps", [0, 3, 4, 8])
+def test_a_long_tape_gives_the_same_gradients_in_stretches(steps):
+    """81 rows a step make stretches of 3 steps, of which the third overlaps the second."""
+    given = GIVEN._replace(state=normal(3, 27, 4) / 4, inputs=normal(8, 3, 27, 5) / 4)
+    assert_same_gradients(
+        lambda given: scan.taped(cell, given, jnp.int32(steps))[:steps],
+        lambda given: plain(cell, given, steps),
+        given,
+    )
+
+
 @pytest.mark.parametrize(("unroll", "is_known"), [(1, False), (4, False), (4, True)])
 def test_the_scan_of_states_equals_a_scan(unroll, is_known):
     states = plain(lambda *step: (cell(*step)[0], step[2]), GIVEN) if is_known else None
