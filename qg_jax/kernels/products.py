@@ -1,5 +1,7 @@
 """Products with a weight matrix."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -7,7 +9,7 @@ from jaxtyping import Array, DTypeLike, Float
 
 from qg_jax.runtime import tuning
 
-_TILE = 32
+_TILE = 64
 
 
 def project(x: Float[Array, "... inputs"], kernel: Float[Array, "inputs outputs"]) -> Array:
@@ -18,6 +20,8 @@ def project(x: Float[Array, "... inputs"], kernel: Float[Array, "inputs outputs"
     rows = x.reshape(-1, x.shape[-1])
     if len(kernel) > x.shape[-1]:
         rows = jnp.pad(rows, ((0, 0), (0, -x.shape[-1] % _TILE)))
+    if kernel.shape[1] == 1:  # No matrix unit takes a vector, so rounding would only add passes.
+        kernel = kernel.astype(jnp.float32)
     return product(rows, kernel, kernel.dtype).reshape(*x.shape[:-1], -1)
 
 
@@ -49,6 +53,17 @@ _narrow.defvjp(lambda a, b: (_narrow(a, b), (a, b)), _narrow_backward)
 def row_major(x: Array) -> Array:
     """Keeps XLA from choosing another layout, or from moving a transpose through a product."""
     return lax.optimization_barrier(x.ravel()).reshape(x.shape)
+
+
+def moved(move: Callable[[Array], Array], frozen: Array) -> Array:
+    """`move(frozen)`, for a gather, a slice or a transpose of an array that takes no gradient.
+
+    A CPU moves bfloat16 as integers, since XLA would first widen the whole array.
+    """
+    if frozen.dtype != jnp.bfloat16 or not tuning.current().skips_padding:
+        return move(frozen)
+    bits = move(lax.bitcast_convert_type(frozen, jnp.uint16))
+    return lax.bitcast_convert_type(bits, jnp.bfloat16)
 
 
 def unfused(x: Array) -> Array:

@@ -9,16 +9,19 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from qg_jax.kernels.products import moved, row_major
 from qg_jax.kernels.rows import map_active
 from qg_jax.numerics import IMPOSSIBLE
 from qg_jax.runtime import tuning
 from qg_jax.text.vocab import END, FIRST_WORD
 
 BLOCK = 64  # Words that are ranked and sampled as one. It divides every padded size.
+_CHUNK = 1600  # Words. `numerics.padded` makes a size near this one divide a large layer.
+_FEW_LOGITS = 4_000_000  # For so few, copying the chunks costs more than the cache saves.
 _HEAVIEST = 60  # As a logarithm. Sums of such weights stay finite.
 _SEARCH_ROWS = ((64, 33), (32, 1))
 # Over so many words, a spare row costs enough to be worth compiling more sizes.
-_MANY_WORDS, _FINER_ROWS = 20_000, ((64, 49), (48, 33), (32, 17), (16, 1))
+_MANY_WORDS, _FINER_ROWS = 20_000, ((256, 225), (128, 97), (64, 33), (32, 17), (16, 1))
 
 
 class Tokens(NamedTuple):
@@ -28,7 +31,10 @@ class Tokens(NamedTuple):
 
 
 class OutputLayer(Protocol):
-    """A map from features to logits. `tied_softmax` and `trained_softmax` hold the two kinds."""
+    """A map from features to logits. `tied_softmax` and `trained_softmax` hold the two kinds.
+
+    It is a pytree, each of whose arrays has a row for each id.
+    """
 
     @property
     def matrix(self) -> Float[Array, "padded width"]:
@@ -169,8 +175,27 @@ def _blocks(layer: OutputLayer, features: Array) -> tuple[Array, Array, Callable
         blocks = by_row.reshape(len(rows), -1, BLOCK)
         peaks = blocks.max(axis=2)
         return peaks, jnp.exp(blocks - peaks[..., None]).sum(axis=2), lambda ids: by_row[rows, ids]
-    # With few rows, this product runs up to twice as fast on a CPU as its transpose.
-    by_word = layer.logits_by_word(features)
-    blocks = by_word.reshape(-1, BLOCK, len(rows))
-    peaks = blocks.max(axis=1)
-    return peaks.T, jnp.exp(blocks - peaks[:, None]).sum(axis=1).T, lambda ids: by_word[ids, rows]
+
+    def of_chunk(_: None, chunk: OutputLayer) -> tuple[None, tuple[Array, Array, Array]]:
+        # With few rows, this product runs up to twice as fast on a CPU as its transpose.
+        blocks = chunk.logits_by_word(features).reshape(-1, BLOCK, len(rows))
+        peaks = row_major(blocks.max(axis=1))  # Or XLA finds their maximum in a pass of its own.
+        return None, (peaks, jnp.exp(blocks - peaks[:, None]).sum(axis=1), blocks)
+
+    is_small = len(layer.matrix) * len(rows) <= _FEW_LOGITS
+    found = (of_chunk(None, layer) if is_small else scan_chunks(of_chunk, None, layer))[1]
+    peaks, masses, by_word = (x.reshape(-1, len(rows)) for x in found)
+    return peaks.T, masses.T, lambda ids: by_word[ids, rows]
+
+
+def scan_chunks(step: Callable[[Any, Any], Any], first: Any, layer: OutputLayer) -> Any:
+    """`lax.scan` over a layer's words, so few at a time that their logits stay in a CPU's cache."""
+    size = max(n for n in range(BLOCK, _CHUNK + 1, BLOCK) if len(layer.matrix) % n == 0)
+
+    def take(carry: Any, start: Array) -> Any:
+        def chunk_of(x: Array) -> Array:
+            return moved(lambda x: lax.dynamic_slice_in_dim(x, start, size), x)
+
+        return step(carry, jax.tree.map(chunk_of, layer))
+
+    return lax.scan(take, first, jnp.arange(0, len(layer.matrix), size))

@@ -10,17 +10,15 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from qg_jax.kernels.products import product
+from qg_jax.kernels.products import moved, product
 from qg_jax.kernels.rows import map_in_blocks
-from qg_jax.kernels.softmax import BLOCK, Tokens
+from qg_jax.kernels.softmax import Tokens, scan_chunks
 from qg_jax.numerics import IMPOSSIBLE, padded, round_up
 from qg_jax.runtime import tuning
 from qg_jax.text.vocab import END
 
-_CHUNK = 1600  # Words whose logits stay in a CPU's cache between the loss's two products.
 # A pass over the table costs as much as 90 more rows, so one that is a little too large is best.
 _LOSS_ROWS = tuple((size, size - 63) for size in range(768, 0, -64))
-_Sums = tuple[Array, Array, Array]
 
 
 @jax.tree_util.register_dataclass
@@ -52,10 +50,11 @@ def tied_shape(words: int, embed: int) -> tuple[int, int]:
 
 
 def tied(table: Float[np.ndarray, "vocab embed"]) -> Float[np.ndarray, "padded width"]:
-    """A TiedLayer's matrix for a word table. Its bias only rules out what is not a token."""
+    """A TiedLayer's matrix for a word table. Its bias is 1, and rules out what is not a token."""
     matrix = np.zeros(tied_shape(*table.shape), np.float32)
     matrix[: len(table), : table.shape[1]] = table
-    matrix[:END, -1] = matrix[len(table) :, -1] = IMPOSSIBLE
+    matrix[:, -1] = IMPOSSIBLE
+    matrix[END : len(table), -1] = 1
     return matrix
 
 
@@ -68,7 +67,8 @@ def _log_prob(
     """Of each id; IMPOSSIBLE for a copy id. Meaningless where not `real`."""
     known = jnp.minimum(ids, layer.size - 1)
     layer, features = lax.stop_gradient(layer), _widened(features, layer)
-    logit = (layer.matrix[known] * _rounded_like(layer.matrix, features)).sum(axis=-1)
+    vectors = moved(lambda table: table[known], layer.matrix)
+    logit = (vectors * _rounded_like(layer.matrix, features)).sum(axis=-1)
     return jnp.where(ids == known, logit - _log_normaliser(layer, features, real), IMPOSSIBLE)
 
 
@@ -102,20 +102,25 @@ def _normaliser_and_gradient(layer: TiedLayer, features: Array, real: Array) -> 
 def _stream(layer: TiedLayer, features: Array) -> tuple[Array, Array]:
     """The log-sum-exp and its gradient, the expected word vector, in one pass over the table."""
 
-    def absorb(sums: _Sums, chunk: Array) -> tuple[_Sums, None]:
-        peak, mass, expected = sums
-        logits = product(features, chunk.T, layer.matrix.dtype)
-        new_peak = jnp.maximum(peak, logits.max(axis=1))
-        weights, fade = jnp.exp(logits - new_peak[:, None]), jnp.exp(peak - new_peak)
-        expected = expected * fade[:, None] + product(weights, chunk, layer.matrix.dtype)
-        return (new_peak, mass * fade + weights.sum(axis=1), expected), None
+    def absorb(sums: tuple[Array, Array], chunk: TiedLayer) -> tuple[tuple[Array, Array], None]:
+        (peak, total), words = sums, chunk.matrix
+        logits = product(features, moved(jnp.transpose, words), words.dtype)
+        new_peak = jnp.maximum(peak, logits.max(axis=1, keepdims=True))
+        added = product(_as_factor(jnp.exp(logits - new_peak), words), words, words.dtype)
+        return (new_peak, total * jnp.exp(peak - new_peak) + added), None
 
-    rows, width = features.shape
-    size = max(n for n in range(BLOCK, _CHUNK + 1, BLOCK) if len(layer.matrix) % n == 0)
-    parts = layer.matrix.reshape(-1, size, width)
-    empty = jnp.full(rows, IMPOSSIBLE), jnp.zeros(rows), jnp.zeros_like(features)
-    (peak, mass, expected), _ = lax.scan(absorb, empty, parts)
-    return peak + jnp.log(mass), expected / mass[:, None]
+    empty = jnp.full((len(features), 1), IMPOSSIBLE), jnp.zeros_like(features)
+    (peak, total), _ = scan_chunks(absorb, empty, layer)
+    mass = total[:, -1:]  # Every token's bias is 1, so that column has summed the weights.
+    return (peak + jnp.log(mass))[:, 0], total / mass
+
+
+def _as_factor(weights: Float[Array, "rows words"], table: Array) -> Array:
+    """In the table's type. `astype` allows for NaN, which makes a CPU's pass a tenth slower."""
+    if table.dtype != jnp.bfloat16:
+        return weights
+    upper_half = (lax.bitcast_convert_type(weights, jnp.uint32) + 0x8000) >> 16
+    return lax.bitcast_convert_type(upper_half.astype(jnp.uint16), jnp.bfloat16)
 
 
 _log_normaliser.defvjp(

@@ -6,6 +6,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from qg_jax.interfaces import Batch
+from qg_jax.kernels.products import moved
 from qg_jax.kernels.tied_softmax import tied_shape
 from qg_jax.text.vocab import UNKNOWN, Vocabulary
 
@@ -39,7 +40,8 @@ class WordEmbedding(nnx.Module):
         # A copy id lies past the words, where the table has only zeros, or has ended.
         if not self.zeroes_unknown:
             ids = jnp.where(ids < self.vocab_size, ids, UNKNOWN)
-        vectors = _rows(self.table.get_value(), ids)[..., : self.size].astype(jnp.float32)
+        rows = moved(lambda table: _rows(table, ids), self.table.get_value())
+        vectors = rows[..., : self.size].astype(jnp.float32)
         return vectors + _rows(self.learned.get_value(), ids) if self.learns else vectors
 
 

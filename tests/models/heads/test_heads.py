@@ -77,6 +77,31 @@ def test_log_probabilities_and_their_gradients(size, rows, forms):
         assert_allclose(a, b, rtol=2e-3, atol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_a_table_of_many_chunks_gives_the_loss_and_the_choices_of_its_rounded_factors(dtype):
+    size, rows = 40_000, 120
+    table, layer, readout, source = problem(size, rows)
+    table, features = (x.astype(dtype).astype(np.float32) for x in (table, readout.features))
+    layer, readout = (
+        TiedLayer(layer.matrix.astype(dtype), size),
+        readout._replace(features=features),
+    )
+    ids, real = source[:, 3], np.ones(rows, bool)
+
+    def plain(readout):
+        return -jnp.log(extended(table, readout, source)[np.arange(rows), ids]).sum()
+
+    def ours(readout):
+        return loss(layer, readout, source, ids, real, np.ones(rows))
+
+    (a, d_a), (b, d_b) = (jax.jit(jax.value_and_grad(f))(readout) for f in (ours, plain))
+    assert_allclose(a, b, rtol=1e-4)
+    assert_allclose(d_a.features, d_b.features, atol=0.01 if dtype == jnp.bfloat16 else 1e-4)
+    found = jax.jit(lambda r: head(layer).choices(r, source, real[:, None], 3, None))(readout)
+    words = np.asarray(extended(table, readout, source))[:, FIRST_WORD:]
+    assert_allclose(found.log_probs[:, 0], np.log(-np.sort(-words)[:, :3]), atol=1e-4)
+
+
 def test_extreme_readouts_keep_the_gradient_finite(forms):
     _, layer, readout, source = problem(30, 4)
     attention = np.zeros_like(readout.attention)
