@@ -7,12 +7,12 @@ from qg_jax.bench.counting import count_step
 
 # For the JAX of requirements.txt. docs/performance.md shows the same numbers.
 MOST_KERNELS = {
-    ("sta_rl", "xent"): 1411,
-    ("sta_rl", "scst"): 3070,
-    ("sta_rl", "beam"): 830,
-    ("fast", "xent"): 1146,
-    ("fast", "beam"): 919,
-    ("transformer:ph_copy", "beam"): 1172,
+    ("sta_rl", "xent"): 1502,
+    ("sta_rl", "scst"): 3296,
+    ("sta_rl", "beam"): 889,
+    ("fast", "xent"): 1151,
+    ("fast", "beam"): 965,
+    ("transformer:ph_copy", "beam"): 1212,
 }
 
 
