@@ -37,8 +37,7 @@ def map_by_length(
 ) -> Any:
     """`function(rows, lengths.max())`, for a loop over time that treats each row on its own.
 
-    On a CPU, the shorter half of many rows gets a loop of its own, which ends early, and runs
-    beside the other on a second core.
+    On a CPU, the shorter half of many rows gets a loop of its own, which ends early.
     """
     if not tuning.current().skips_padding or len(lengths) < _FEWEST_TO_HALVE:
         return function(rows, lengths.max())

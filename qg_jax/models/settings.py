@@ -70,7 +70,7 @@ class ModelSettings:
 
     @property
     def keeps_rows_apart(self) -> bool:
-        """Whether, on a CPU, every array of the memory and the state starts with the batch axis."""
+        """Whether all of the memory and the state, but a `Shared`, starts with the batch axis."""
         return False
 
     @property

@@ -25,7 +25,7 @@ VARIABLE = "QG_JAX_FORMS"
 class Tuning:
     skips_padding: bool  # Chooses between the two sets of forms.
     encoder_unroll: int  # Time steps in one trip of a loop of fixed length.
-    decoder_unroll: int  # The same, and Sinkhorn's iterations.
+    decoder_unroll: int  # The same. Its square is that of Sinkhorn's iterations.
     steps_per_dispatch: int  # The most training steps that one call to the devices takes.
     rewards_on_device: bool  # Whether a wait for the host costs more than the exact WMD is worth.
     most_joined: int | None  # A weight with more numbers is not copied into the state's vectors.
