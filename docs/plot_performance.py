@@ -13,7 +13,7 @@ def main() -> None:
     rows = re.findall(ROW, (HERE / "performance.md").read_text(), re.MULTILINE)
     names, ours, theirs, ratios = zip(*rows, strict=True)
     plt.rcParams["svg.fonttype"] = "none"
-    figure, axes = plt.subplots(figsize=(7, 3), layout="constrained")
+    figure, axes = plt.subplots(figsize=(7, 4), layout="constrained")
     places = range(len(rows))
     bars = axes.barh([y - 0.2 for y in places], list(map(float, ours)), 0.38, label="qg_jax")
     axes.barh(
