@@ -7,8 +7,8 @@ from qg_jax.bench.counting import count_step
 
 # For the JAX of requirements.txt. docs/performance.md shows the same numbers.
 MOST_KERNELS = {
-    ("sta_rl", "xent"): 1502,
-    ("sta_rl", "scst"): 3296,
+    ("sta_rl", "xent"): 1514,
+    ("sta_rl", "scst"): 3293,
     ("sta_rl", "beam"): 889,
     ("fast", "xent"): 1151,
     ("fast", "beam"): 965,

@@ -12,6 +12,7 @@ At step t, with the last word's vector y, the node embeddings n and the state s 
 `heads/pointer.py` then mixes the softmax of the features with the attention, by p_gen.
 """
 
+import itertools
 from typing import NamedTuple
 
 import jax
@@ -168,9 +169,9 @@ class LSTMDecoder(nnx.Module):
         """The features and the copy gate. Nothing recurrent depends on them."""
         h = output.h * memory.dropout.output
         features = jnp.tanh(project(_join(h, output.context), memory.kernels.value["output"]))
-        gate = self.copy_gate(_join(words, h, output.c, output.context))
+        gate = _score(self.copy_gate, words, h, output.c, output.context)
         penalty = coverage_loss(output.attention, output.coverage)
-        return Readout(features, output.attention, gate[..., 0], penalty)
+        return Readout(features, output.attention, gate, penalty)
 
     def _weights(self, memory: Memory) -> tuple[Kernels, Constants]:
         assert self.word_input.bias is not None and self.gates.bias is not None
@@ -179,6 +180,14 @@ class LSTMDecoder(nnx.Module):
         real = memory.real.astype(jnp.float32)
         constants = Constants(memory.keys, real, *(x[...] for x in vectors))
         return kernels | {"nodes": memory.nodes}, constants
+
+
+def _score(layer: nnx.Linear, *parts: Array) -> Array:
+    """A layer's one output for the joined parts. Joining them would cost a GPU a kernel."""
+    assert layer.bias is not None
+    ends = list(itertools.accumulate(part.shape[-1] for part in parts[:-1]))
+    weights = jnp.split(layer.kernel[:, 0].astype(jnp.float32), ends)
+    return sum(((x * w).sum(axis=-1) for x, w in zip(parts, weights, strict=True)), layer.bias[0])
 
 
 def _join(*parts: Array) -> Array:
