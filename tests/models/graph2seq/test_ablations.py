@@ -55,12 +55,13 @@ def test_a_switch_gives_its_own_equations(switches):
     settings = dataclasses.replace(BASE, **switches)
     architecture, params, encode = encoder(settings)
     batch = toy.batch_of(ROWS, architecture=architecture)
-    memory = encode(batch)
+    memory, changes = encode(batch), []
     for i, row in enumerate(ROWS):
         wanted = paper.Model(params, toy.vectors().table, toy.VOCABULARY, settings, row)
         assert_allclose(memory.nodes[i, : len(row.source)], wanted.nodes, atol=1e-4)
         assert_allclose([memory.first.h[i], memory.first.c[i]], wanted.first, atol=1e-4)
-    assert np.abs(wanted.nodes - oracle(BASE, row).nodes).max() > 0.01
+        changes.append(np.abs(wanted.nodes - oracle(BASE, row).nodes).max())
+    assert max(changes) > 0.01  # A row whose answer is an unknown word has nothing to align.
 
 
 @pytest.mark.parametrize("alignment", ["none", "word"])
