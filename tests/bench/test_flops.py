@@ -48,7 +48,7 @@ def test_the_papers_model_has_the_flops_of_its_equations():
     hidden_level = a * bilstm(e) + (n + a) * (e + h) * h + 2 * n * a * h + n * bilstm(2 * h)
     hop = 2 * n * n * h + n * (3 * h * h + 3 * 2 * h * h)
     encoder = word_level + hidden_level + hops * hop + 2 * n * h * h + 2 * h * h
-    step = (e + h) * (e + 4 * h) + 2 * h * h + 2 * n * h + 2 * h * e + e + 3 * h
+    step = (e + h) * (e + 4 * h) + 2 * h * h + 2 * n * h + 2 * h * e  # The copy gate is no product.
     wanted = Flops(2 * encoder, 2 * step, 2 * toy.VOCABULARY.size * e, 0, False)
     assert FlopCounter(toy.weights()[0])(n, a) == pytest.approx(wanted)
 
