@@ -40,7 +40,10 @@ class FlopCounter:
         self._architecture = architecture
         data = DataSettings(max_train_examples=1, max_source_words=2)
         self._batcher = architecture.batcher(synthetic_store(data, 0), may_cache=False)
-        with tuning.forced(tuning.PLATFORMS["cpu"]):  # The others trade arithmetic for kernels.
+        # An accelerator's recurrences trade arithmetic for kernels. T5 has none, and on a CPU its
+        # products are in loops over blocks of rows, whose trips no trace shows.
+        forms = "tpu" if architecture.settings.lexicon.is_pretrained else "cpu"
+        with tuning.forced(tuning.PLATFORMS[forms]):
             encoders = [self._trace_encoder(*lengths) for lengths in _ENCODER_LENGTHS.tolist()]
             decoders = [self._trace_decoder(*lengths) for lengths in _DECODER_LENGTHS.tolist()]
         # The whole encoder's coefficients, and those of its pretrained network.

@@ -11,7 +11,8 @@ from qg_jax.bench.flops import FlopCounter, Flops, count_products, needed_flops
 from qg_jax.bench.workload import Timed, Workload, load_corpus
 from qg_jax.data.buckets import Shape
 from qg_jax.models.architecture import Architecture
-from tests import toy
+from qg_jax.models.t5.settings import T5Settings
+from tests import pretrained, toy
 
 
 def test_needed_flops_count_the_products_of_each_pass():
@@ -73,3 +74,12 @@ def test_berts_flops_follow_its_pieces_and_count_as_trained_only_if_it_is(mode, 
     flops, shorter = count(37, 5, room=37), count(37, 5, room=20)
     assert flops.encoder + flops.frozen_encoder == pytest.approx(count_products(whole))
     assert (shorter.encoder < flops.encoder) == (mode == "tuned") == (flops.frozen_encoder == 0)
+
+
+def test_t5s_encoder_has_the_flops_of_its_layers():
+    settings = T5Settings(t5_name=str(pretrained.t5_folder()), lora_rank=0)
+    n, heads, width, inner = 20, 10, pretrained.WIDTH, pretrained.INNER
+    block = n * (4 * width * heads + 3 * width * inner) + 2 * n * n * heads
+    for_the_decoder = 2 * 2 * n * width * heads  # The keys and values of its two blocks.
+    found = FlopCounter(toy.weights(settings)[0])(n, 2)
+    assert found.encoder == pytest.approx(2 * (block + for_the_decoder))
